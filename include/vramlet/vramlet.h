@@ -1,0 +1,9 @@
+/* vramlet: the memory manager for a shared GPU. This header includes all the others. */
+#ifndef VRAMLET_VRAMLET_H
+#define VRAMLET_VRAMLET_H
+
+#include <vramlet/base.h>
+#include <vramlet/device.h>
+#include <vramlet/ledger.h>
+
+#endif
