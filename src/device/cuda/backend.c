@@ -1,0 +1,264 @@
+/* The cuda back end. */
+#include "device/cuda/cards.h"
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "device/host/host.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#define NO_ORDINAL (-1)
+
+typedef struct cuda_device {
+    vrl_device base;
+    const nvml_api *nvml; /* with `monitor`, NULL where there is no NVML */
+    ml_device monitor;
+    /* Set on first use, so that a caller that only keeps books never starts CUDA. */
+    const cuda_api *_Atomic cuda;
+    _Atomic cu_device ordinal;
+    _Atomic(cu_context) context;
+} cuda_device;
+
+static cuda_device *as_cuda(vrl_device *device)
+{
+    return (cuda_device *)device;
+}
+
+static vrl_status start_cuda(cuda_device *self)
+{
+    if (self->ordinal != NO_ORDINAL)
+        return VRL_OK;
+    const cuda_api *cuda;
+    cu_device ordinal;
+    vrl_status status = cuda_load(&cuda);
+    if (status == VRL_OK)
+        status = card_ordinal(cuda, self->base.uuid, &ordinal);
+    if (status != VRL_OK)
+        return status;
+    self->cuda = cuda;
+    self->ordinal = ordinal;
+    return VRL_OK;
+}
+
+static vrl_status query_memory(const cuda_device *self, ml_memory_v2 *out)
+{
+    *out = (ml_memory_v2){.version = ML_MEMORY_V2};
+    ml_result result = NVML_RESULT(self->nvml, nvmlDeviceGetMemoryInfo_v2, self->monitor, out);
+    if (result == ML_E_FUNCTION_NOT_FOUND) {
+        ml_memory older = {0};
+        result = NVML_RESULT(self->nvml, nvmlDeviceGetMemoryInfo, self->monitor, &older);
+        *out = (ml_memory_v2){.total = older.total, .free = older.free};
+    }
+    return nvml_check(self->nvml, result, "nvmlDeviceGetMemoryInfo");
+}
+
+static vrl_status cuda_free_bytes(vrl_device *device, uint64_t *out)
+{
+    if (device->is_unified)
+        return system_memory_bytes("MemAvailable:", out);
+    if (!as_cuda(device)->monitor)
+        return FAIL(VRL_E_UNSUPPORTED, "free memory is unknown without " NVML_LIBRARY);
+    ml_memory_v2 memory;
+    vrl_status status = query_memory(as_cuda(device), &memory);
+    if (status == VRL_OK)
+        *out = memory.free;
+    return status;
+}
+
+static vrl_status cuda_list_processes(vrl_device *device, device_processes *out)
+{
+    cuda_device *self = as_cuda(device);
+    if (!self->monitor)
+        return FAIL(VRL_E_UNSUPPORTED, "processes are unknown without " NVML_LIBRARY);
+    return card_processes(self->nvml, self->monitor, true, out);
+}
+
+static cu_segment_options segment_options(const cuda_device *self)
+{
+    return (cu_segment_options){.type = CU_ALLOCATION_PINNED,
+                                .location = {.type = CU_LOCATION_DEVICE, .id = self->ordinal}};
+}
+
+static vrl_status cuda_granularity(vrl_device *device, uint64_t *out_bytes)
+{
+    cuda_device *self = as_cuda(device);
+    int supported = 0;
+    vrl_status status = start_cuda(self);
+    if (status == VRL_OK)
+        status = CUDA_CALL(self->cuda, cuDeviceGetAttribute, &supported,
+                           CU_ATTRIBUTE_VIRTUAL_MEMORY, self->ordinal);
+    if (status != VRL_OK)
+        return status;
+    if (!supported)
+        return FAIL(VRL_E_UNSUPPORTED, "%s has no virtual memory management", device->name);
+    cu_segment_options options = segment_options(self);
+    return CUDA_CALL(self->cuda, cuMemGetAllocationGranularity, out_bytes, &options, 0);
+}
+
+static vrl_status cuda_reserve(vrl_device *device, uint64_t bytes, device_address *out)
+{
+    cuda_device *self = as_cuda(device);
+    vrl_status status = start_cuda(self);
+    return status == VRL_OK ? CUDA_CALL(self->cuda, cuMemAddressReserve, out, bytes, 0, 0, 0)
+                            : status;
+}
+
+static vrl_status cuda_unreserve(vrl_device *device, device_address address, uint64_t bytes)
+{
+    return CUDA_CALL(as_cuda(device)->cuda, cuMemAddressFree, address, bytes);
+}
+
+static vrl_status cuda_create(vrl_device *device, uint64_t bytes, device_segment *out)
+{
+    cuda_device *self = as_cuda(device);
+    vrl_status status = start_cuda(self);
+    if (status != VRL_OK)
+        return status;
+    cu_segment_options options = segment_options(self);
+    out->bytes = bytes;
+    return CUDA_CALL(self->cuda, cuMemCreate, &out->handle, bytes, &options, 0);
+}
+
+static vrl_status cuda_destroy(vrl_device *device, device_segment segment)
+{
+    return CUDA_CALL(as_cuda(device)->cuda, cuMemRelease, segment.handle);
+}
+
+static vrl_status cuda_map(vrl_device *device, device_address address, device_segment segment)
+{
+    cuda_device *self = as_cuda(device);
+    const cuda_api *cuda = self->cuda;
+    vrl_status status = CUDA_CALL(cuda, cuMemMap, address, segment.bytes, 0, segment.handle, 0);
+    if (status != VRL_OK)
+        return status;
+    cu_access access = {.location = segment_options(self).location, .flags = CU_ACCESS_READ_WRITE};
+    status = CUDA_CALL(cuda, cuMemSetAccess, address, segment.bytes, &access, 1);
+    if (status != VRL_OK)
+        cuda->cuMemUnmap(address, segment.bytes);
+    return status;
+}
+
+static vrl_status cuda_unmap(vrl_device *device, device_address address, uint64_t bytes)
+{
+    return CUDA_CALL(as_cuda(device)->cuda, cuMemUnmap, address, bytes);
+}
+
+/* The caller's own context comes back with leave_context(). */
+static vrl_status enter_context(cuda_device *self)
+{
+    vrl_status status = start_cuda(self);
+    if (status != VRL_OK)
+        return status;
+    if (!self->context) {
+        cu_context context = NULL;
+        cu_context none = NULL;
+        status = CUDA_CALL(self->cuda, cuDevicePrimaryCtxRetain, &context, self->ordinal);
+        if (status != VRL_OK)
+            return status;
+        if (!atomic_compare_exchange_strong(&self->context, &none, context))
+            self->cuda->cuDevicePrimaryCtxRelease_v2(self->ordinal);
+    }
+    return CUDA_CALL(self->cuda, cuCtxPushCurrent_v2, self->context);
+}
+
+static vrl_status leave_context(cuda_device *self, vrl_status status)
+{
+    cu_context ours;
+    self->cuda->cuCtxPopCurrent_v2(&ours);
+    return status;
+}
+
+static vrl_status cuda_write(vrl_device *device, device_address to, const void *from,
+                             uint64_t bytes)
+{
+    cuda_device *self = as_cuda(device);
+    vrl_status status = enter_context(self);
+    if (status != VRL_OK)
+        return status;
+    status = CUDA_CALL(self->cuda, cuMemcpyHtoD_v2, to, from, bytes);
+    /* From pageable memory the copy returns once it is staged, before it has landed. */
+    if (status == VRL_OK)
+        status = CUDA_CALL(self->cuda, cuStreamSynchronize, NULL);
+    return leave_context(self, status);
+}
+
+static vrl_status cuda_read(vrl_device *device, void *to, device_address from, uint64_t bytes)
+{
+    cuda_device *self = as_cuda(device);
+    vrl_status status = enter_context(self);
+    if (status != VRL_OK)
+        return status;
+    return leave_context(self, CUDA_CALL(self->cuda, cuMemcpyDtoH_v2, to, from, bytes));
+}
+
+static void cuda_close(vrl_device *device)
+{
+    cuda_device *self = as_cuda(device);
+    if (self->context)
+        self->cuda->cuDevicePrimaryCtxRelease_v2(self->ordinal);
+    free(self);
+}
+
+static const device_ops cuda_ops = {
+    .free_bytes = cuda_free_bytes,
+    .list_processes = cuda_list_processes,
+    .granularity = cuda_granularity,
+    .reserve = cuda_reserve,
+    .unreserve = cuda_unreserve,
+    .create = cuda_create,
+    .destroy = cuda_destroy,
+    .map = cuda_map,
+    .unmap = cuda_unmap,
+    .write = cuda_write,
+    .read = cuda_read,
+    .close = cuda_close,
+};
+
+static vrl_status measure_by_nvml(cuda_device *self)
+{
+    ml_memory_v2 memory = {0};
+    vrl_status status = nvml_load(&self->nvml);
+    if (status == VRL_OK)
+        status = query_memory(self, &memory);
+    self->base.total_bytes = memory.total;
+    self->base.driver_bytes = memory.reserved;
+    self->base.is_unified = status == VRL_E_UNSUPPORTED;
+    return self->base.is_unified ? VRL_OK : status;
+}
+
+static vrl_status measure_by_cuda(cuda_device *self)
+{
+    int integrated = 0;
+    vrl_status status = start_cuda(self);
+    if (status == VRL_OK)
+        status = CUDA_CALL(self->cuda, cuDeviceGetAttribute, &integrated, CU_ATTRIBUTE_INTEGRATED,
+                           self->ordinal);
+    if (status == VRL_OK)
+        status = CUDA_CALL(self->cuda, cuDeviceTotalMem_v2, &self->base.total_bytes, self->ordinal);
+    self->base.is_unified = integrated;
+    return status;
+}
+
+vrl_status cuda_device_open(const card *found, vrl_device **out)
+{
+    cuda_device *self = calloc(1, sizeof *self);
+    if (!self)
+        return FAIL_HOST_OOM();
+    self->base.ops = &cuda_ops;
+    self->monitor = found->monitor;
+    self->ordinal = NO_ORDINAL;
+    text_copy(self->base.uuid, sizeof self->base.uuid, found->uuid);
+    text_copy(self->base.name, sizeof self->base.name, found->name);
+
+    vrl_status status = self->monitor ? measure_by_nvml(self) : measure_by_cuda(self);
+    if (status == VRL_OK && self->base.is_unified)
+        status = system_memory_bytes("MemTotal:", &self->base.total_bytes);
+    if (status != VRL_OK) {
+        free(self);
+        return status;
+    }
+    *out = &self->base;
+    return VRL_OK;
+}

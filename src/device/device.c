@@ -1,0 +1,74 @@
+#include "device/device.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+vrl_status device_list_add(device_list *list, vrl_device *device)
+{
+    if (ARRAY_PUSH(list, device))
+        return VRL_OK;
+    vrl_device_close(device);
+    return FAIL_HOST_OOM();
+}
+
+void device_list_close(device_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        vrl_device_close(list->items[i]);
+    free(list->items);
+    *list = (device_list){0};
+}
+
+vrl_status vrl_device_open(const char *selector, vrl_device **out)
+{
+    if (!out)
+        return FAIL_NULL();
+    *out = NULL;
+    selector = device_selector(selector);
+    device_list list;
+    vrl_status status = device_select(selector, true, &list);
+    if (status != VRL_OK)
+        return status;
+    if (list.count > 1 && !device_selector_is_any(selector)) {
+        status = FAIL(VRL_E_INVALID, "\"%.128s\" names several devices; name one", selector);
+    } else {
+        *out = list.items[0];
+        list.items[0] = NULL;
+    }
+    device_list_close(&list);
+    return status;
+}
+
+void vrl_device_close(vrl_device *device)
+{
+    if (device)
+        device->ops->close(device);
+}
+
+const char *vrl_device_uuid(const vrl_device *device)
+{
+    return device ? device->uuid : "";
+}
+
+const char *vrl_device_name(const vrl_device *device)
+{
+    return device ? device->name : "";
+}
+
+uint64_t vrl_device_total_bytes(const vrl_device *device)
+{
+    return device ? device->total_bytes : 0;
+}
+
+bool vrl_device_is_unified(const vrl_device *device)
+{
+    return device && device->is_unified;
+}
+
+vrl_status vrl_device_free_bytes(vrl_device *device, uint64_t *out_bytes)
+{
+    if (!device || !out_bytes)
+        return FAIL_NULL();
+    return device->ops->free_bytes(device, out_bytes);
+}

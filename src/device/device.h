@@ -1,0 +1,81 @@
+/* The one table of platform operations. Nothing above it talks to a driver. */
+#ifndef VRL_DEVICE_DEVICE_H
+#define VRL_DEVICE_DEVICE_H
+
+#include "base/array.h"
+
+#include <vramlet/device.h>
+
+#define DEVICE_UUID_BYTES 64
+#define DEVICE_NAME_BYTES 96
+#define DEVICE_UNKNOWN_BYTES UINT64_MAX
+
+typedef uint64_t device_address;
+
+/* Physical memory, which may be mapped at several addresses at once, always whole. */
+typedef struct device_segment {
+    uint64_t handle;
+    uint64_t bytes;
+} device_segment;
+
+typedef struct device_process {
+    uint32_t pid;        /* with some drivers, in the host's PID namespace */
+    uint64_t used_bytes; /* or DEVICE_UNKNOWN_BYTES */
+} device_process;
+
+typedef ARRAY(device_process) device_processes;
+
+/* All are thread-safe, and one that fails holds nothing. Sizes and addresses are multiples of the
+ * granularity. */
+typedef struct device_ops {
+    /* These two need no context. VRL_E_UNSUPPORTED: this device cannot tell. */
+    vrl_status (*free_bytes)(vrl_device *device, uint64_t *out);
+    vrl_status (*list_processes)(vrl_device *device, device_processes *out);
+
+    vrl_status (*granularity)(vrl_device *device, uint64_t *out_bytes);
+    vrl_status (*reserve)(vrl_device *device, uint64_t bytes, device_address *out);
+    vrl_status (*unreserve)(vrl_device *device, device_address address, uint64_t bytes);
+    vrl_status (*create)(vrl_device *device, uint64_t bytes, device_segment *out);
+    /* The memory returns once the segment is also unmapped everywhere. */
+    vrl_status (*destroy)(vrl_device *device, device_segment segment);
+    vrl_status (*map)(vrl_device *device, device_address address, device_segment segment);
+    /* It does not wait for work that still uses the addresses. */
+    vrl_status (*unmap)(vrl_device *device, device_address address, uint64_t bytes);
+
+    /* Blocking copies. On a card they create the primary context. */
+    vrl_status (*write)(vrl_device *device, device_address to, const void *from, uint64_t bytes);
+    vrl_status (*read)(vrl_device *device, void *to, device_address from, uint64_t bytes);
+
+    void (*close)(vrl_device *device);
+} device_ops;
+
+/* A back end's own struct starts with this. */
+struct vrl_device {
+    const device_ops *ops;
+    char uuid[DEVICE_UUID_BYTES];
+    char name[DEVICE_NAME_BYTES];
+    uint64_t total_bytes;
+    uint64_t driver_bytes; /* the part of the total that the driver keeps for itself */
+    bool is_host;
+    bool is_unified;
+};
+
+/* It owns its devices. */
+typedef ARRAY(vrl_device *) device_list;
+
+/* Takes over `device`, also on failure. */
+vrl_status device_list_add(device_list *list, vrl_device *device);
+void device_list_close(device_list *list);
+
+/* `selector`, else VRAMLET_DEVICE, else "any". */
+const char *device_selector(const char *selector);
+bool device_selector_is_any(const char *selector);
+
+/* Opens what a selector names, which here may be a list such as "0,2". "any" is every visible
+ * card: in CUDA's order if `in_cuda_order`, which can cost a cuInit. On failure *out is empty. */
+vrl_status device_select(const char *selector, bool in_cuda_order, device_list *out);
+
+/* Every card of the machine, also those that CUDA_VISIBLE_DEVICES hides. */
+vrl_status device_list_cards(device_list *out);
+
+#endif
