@@ -1,0 +1,193 @@
+#include "ledger/listing.h"
+
+#include "base/error.h"
+#include "base/sized.h"
+#include "base/text.h"
+#include "ledger/explain.h"
+
+#include <stdlib.h>
+
+typedef struct row {
+    vrl_reservation shown;
+    char task[VRL_MAX_TASK_BYTES + 1];
+    char user[USER_NAME_BYTES];
+} row;
+
+struct vrl_listing {
+    ARRAY(row) rows;
+};
+
+static bool looks_overcommitted(const survey *view)
+{
+    for (unsigned i = 0; i < view->ledger->count; i++) {
+        vrl_usage usage = survey_usage(view, i);
+        if (usage.reserved_bytes > usage.capacity_bytes)
+            return true;
+    }
+    return false;
+}
+
+/* A reader takes no lock, so that it never delays a hand-over, and so it can catch both sides of
+ * one. A total that is still over after several readings is real. */
+vrl_status listing_survey(survey *view)
+{
+    vrl_status status = survey_take(view);
+    for (int attempt = 0; attempt < 8 && status == VRL_OK && looks_overcommitted(view); attempt++)
+        status = survey_take(view);
+    return status;
+}
+
+static vrl_reservation describe(const claim *who, const claim_card *card)
+{
+    return (vrl_reservation){.id = who->rank.id,
+                             .uid = who->uid,
+                             .pid = (int64_t)who->pid,
+                             .budget_bytes = card->budget_bytes,
+                             .start_unix_ns = (int64_t)who->start_unix_ns,
+                             .priority = who->rank.priority,
+                             .flags = (who->flags & CLAIM_SERVICE ? VRL_RESERVATION_SERVICE : 0U) |
+                                      (who->is_damaged ? VRL_RESERVATION_DAMAGED : 0U)};
+}
+
+static vrl_reservation describe_holder(const claim *who, const claim_card *card, uint64_t now_ns)
+{
+    vrl_reservation shown = describe(who, card);
+    shown.actual_bytes = card_use_bytes(card);
+    shown.expiry_unix_ns = (int64_t)who->expiry_unix_ns;
+    bool is_over = shown.actual_bytes > shown.budget_bytes && !(who->flags & CLAIM_UNCAPPED);
+    if (is_over)
+        shown.state = VRL_LEASE_OVER_BUDGET;
+    else if (claim_is_expired(who, now_ns))
+        shown.state = VRL_LEASE_EXPIRED;
+    if (claim_use_is_known(who))
+        shown.flags |= VRL_RESERVATION_ACTUAL_KNOWN;
+    /* Starting a job with the preload proves nothing: it may have cleared its environment. */
+    if (card->tally_bytes > 0 && !is_over && !who->is_damaged &&
+        !(who->flags & (CLAIM_UNCAPPED | CLAIM_ESCAPED)))
+        shown.flags |= VRL_RESERVATION_ENFORCED;
+    return shown;
+}
+
+static vrl_status add_row(vrl_listing *listing, const claim *who, vrl_reservation shown)
+{
+    row next = {.shown = shown};
+    text_copy(next.task, sizeof next.task, who->task);
+    const row *known = listing->rows.items;
+    const row *end = known ? known + listing->rows.count : NULL;
+    while (known != end && known->shown.uid != who->uid)
+        known++;
+    if (known != end)
+        text_copy(next.user, sizeof next.user, known->user);
+    else
+        user_name(who->uid, next.user);
+    return ARRAY_PUSH(&listing->rows, next) ? VRL_OK : FAIL_HOST_OOM();
+}
+
+static vrl_status add_holders(vrl_listing *listing, const scan *claims, uint32_t key)
+{
+    vrl_status status = VRL_OK;
+    for (size_t i = 0; i < claims->holders.count && status == VRL_OK; i++) {
+        const claim *holder = claims->holders.items[i];
+        const claim_card *card = claim_find_card(holder, key);
+        if (card && claim_is_granted(holder))
+            status = add_row(listing, holder, describe_holder(holder, card, claims->now_ns));
+    }
+    return status;
+}
+
+static vrl_status add_waiters(vrl_listing *listing, survey *view, uint32_t key)
+{
+    books in = survey_books(view);
+    vrl_status status = VRL_OK;
+    for (size_t i = 0; i < in.waiter_count && status == VRL_OK; i++) {
+        const claim *waiter = scan_waiter(&view->scan, i);
+        const claim_card *card = waiter ? claim_find_card(waiter, key) : NULL;
+        if (!card)
+            continue;
+        verdict result = {.figures.obstacle = VRL_OBSTACLE_STOPPED};
+        if (!claim_is_silent(waiter, in.now_ns))
+            status = policy_decide(&in, waiter, &result);
+        vrl_reservation shown = describe(waiter, card);
+        shown.state = VRL_LEASE_WAITING;
+        shown.obstacle = result.figures.obstacle;
+        if (status == VRL_OK)
+            status = add_row(listing, waiter, shown);
+    }
+    return status;
+}
+
+vrl_status listing_make(survey *view, uint32_t key, bool of_waiters, vrl_listing **out)
+{
+    *out = NULL;
+    vrl_listing *listing = calloc(1, sizeof *listing);
+    if (!listing)
+        return FAIL_HOST_OOM();
+    vrl_status status =
+        of_waiters ? add_waiters(listing, view, key) : add_holders(listing, &view->scan, key);
+    if (status != VRL_OK) {
+        vrl_listing_free(listing);
+        return status;
+    }
+    for (size_t i = 0; i < listing->rows.count; i++) {
+        row *each = &listing->rows.items[i];
+        each->shown.task = each->task;
+        each->shown.user = each->user;
+    }
+    *out = listing;
+    return VRL_OK;
+}
+
+static vrl_status list(vrl_ledger *ledger, bool of_waiters, vrl_listing **out)
+{
+    if (out)
+        *out = NULL;
+    if (!ledger || !out)
+        return FAIL(VRL_E_INVALID, "a listing needs a ledger and a place to put it");
+    survey view = survey_make(ledger);
+    vrl_status status = listing_survey(&view);
+    if (status == VRL_OK)
+        status = listing_make(&view, ledger->cards[0].key, of_waiters, out);
+    survey_free(&view);
+    return status;
+}
+
+vrl_status vrl_ledger_list(vrl_ledger *ledger, vrl_listing **out)
+{
+    return list(ledger, false, out);
+}
+
+vrl_status vrl_ledger_list_queue(vrl_ledger *ledger, vrl_listing **out)
+{
+    return list(ledger, true, out);
+}
+
+size_t vrl_listing_count(const vrl_listing *listing)
+{
+    return listing ? listing->rows.count : 0;
+}
+
+const vrl_reservation *vrl_listing_at(const vrl_listing *listing, size_t index)
+{
+    return index < vrl_listing_count(listing) ? &listing->rows.items[index].shown : NULL;
+}
+
+void vrl_listing_free(vrl_listing *listing)
+{
+    if (listing)
+        free(listing->rows.items);
+    free(listing);
+}
+
+vrl_status vrl_ledger_usage(vrl_ledger *ledger, vrl_usage *out)
+{
+    if (!ledger || !out)
+        return FAIL_NULL();
+    survey view = survey_make(ledger);
+    vrl_status status = listing_survey(&view);
+    if (status == VRL_OK) {
+        vrl_usage usage = survey_usage(&view, 0);
+        status = sized_write(out, &usage, sizeof usage, "vrl_usage");
+    }
+    survey_free(&view);
+    return status;
+}

@@ -1,0 +1,179 @@
+#include "ledger/locks.h"
+
+#include "base/arith.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+/* A tally's offset is a set bit, 4 bits of card, 10 of seat, and 48 for the amount. */
+#define TALLY_BASE (UINT64_C(1) << 62)
+#define TALLY_CARD_SHIFT 58
+#define TALLY_SEAT_SHIFT 48
+
+/* A mark's is 12 bits of the card's key, 26 of the id, and 24 for the amount. */
+#define MARK_KEY_SHIFT 50
+#define MARK_KEY_MASK 0xfffU
+#define MARK_ID_SHIFT 24
+#define MARK_ID_MASK ((UINT64_C(1) << 26) - 1)
+#define MARK_SPAN (UINT64_C(1) << MARK_ID_SHIFT)
+
+typedef struct range {
+    uint64_t start;
+    uint64_t length; /* 0: to the end */
+} range;
+
+static bool set_lock(int fd, short type, range where)
+{
+    struct flock lock = {
+        .l_type = type, .l_start = (off_t)where.start, .l_len = (off_t)where.length};
+    return fcntl(fd, F_OFD_SETLK, &lock) == 0;
+}
+
+/* Finds some lock that a `probe` lock would collide with: not always the lowest. */
+static bool find_lock(int fd, short probe, range where, range *found)
+{
+    struct flock lock = {
+        .l_type = probe, .l_start = (off_t)where.start, .l_len = (off_t)where.length};
+    if (fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+        return false;
+    uint64_t end = where.start + where.length;
+    if (lock.l_len > 0)
+        end = min_u64(end, (uint64_t)lock.l_start + (uint64_t)lock.l_len);
+    found->start = max_u64(where.start, (uint64_t)lock.l_start);
+    found->length = end - found->start;
+    return true;
+}
+
+typedef struct lock_walk {
+    int fd;
+    short probe;
+    unsigned locks_left; /* bounds the recursion */
+    void (*visit)(void *context, range lock);
+    void *context;
+} lock_walk;
+
+static void walk_locks(lock_walk *walk, range where)
+{
+    range found;
+    while (where.length > 0 && walk->locks_left > 0 &&
+           find_lock(walk->fd, walk->probe, where, &found)) {
+        walk->locks_left--;
+        walk->visit(walk->context, found);
+        walk_locks(walk, (range){where.start, found.start - where.start});
+        uint64_t after = found.start + found.length;
+        where = (range){after, where.start + where.length - after};
+    }
+}
+
+/* Seats and tallies are write locks, which only the file's owner can take. Probing with a read
+ * lock sees nothing else. */
+bool seat_take(int fd, unsigned seat)
+{
+    return set_lock(fd, F_WRLCK, (range){seat, 1});
+}
+
+bool seat_take_any(int fd, unsigned *out_seat)
+{
+    for (*out_seat = KEEPER_SEAT + 1; *out_seat < MAX_SEATS; ++*out_seat) {
+        if (seat_take(fd, *out_seat))
+            return true;
+        if (errno != EAGAIN && errno != EACCES)
+            break;
+    }
+    return false;
+}
+
+void seat_leave(int fd)
+{
+    set_lock(fd, F_UNLCK, (range){0, 0});
+}
+
+bool seats_any_taken(int fd)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_len = MAX_SEATS};
+    /* If the kernel cannot say, it is safer to go on charging the claim. */
+    return fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+bool seats_any_member(int fd)
+{
+    range found;
+    return find_lock(fd, F_RDLCK, (range){KEEPER_SEAT + 1, MAX_SEATS - 1}, &found);
+}
+
+static uint64_t tally_start(unsigned card, unsigned seat)
+{
+    return TALLY_BASE | (uint64_t)card << TALLY_CARD_SHIFT | (uint64_t)seat << TALLY_SEAT_SHIFT;
+}
+
+bool tally_set(int fd, unsigned card, unsigned seat, uint64_t old_bytes, uint64_t bytes)
+{
+    uint64_t start = tally_start(card, seat);
+    old_bytes = min_u64(old_bytes, VRL_MAX_BYTES);
+    bytes = min_u64(bytes, VRL_MAX_BYTES);
+    if (bytes > old_bytes)
+        return set_lock(fd, F_WRLCK, (range){start, bytes});
+    return bytes == old_bytes || set_lock(fd, F_UNLCK, (range){start + bytes, old_bytes - bytes});
+}
+
+static void add_to_tally(void *context, range lock)
+{
+    tally *sum = context;
+    sum->bytes = min_u64(sum->bytes + lock.length, VRL_MAX_BYTES);
+    /* A lock that grows between two probes is found again, past its old end. */
+    sum->processes += lock.start % (UINT64_C(1) << TALLY_SEAT_SHIFT) == 0;
+}
+
+tally tally_read(int fd, unsigned card)
+{
+    tally sum = {0};
+    lock_walk walk = {fd, F_RDLCK, 2 * MAX_SEATS, add_to_tally, &sum};
+    walk_locks(&walk, (range){tally_start(card, 0), (UINT64_C(1) << TALLY_CARD_SHIFT) - 1});
+    return sum;
+}
+
+vrl_lease_id mark_short_id(vrl_lease_id id)
+{
+    return id & MARK_ID_MASK;
+}
+
+static uint64_t mark_start(uint32_t key, vrl_lease_id id)
+{
+    return (uint64_t)(key & MARK_KEY_MASK) << MARK_KEY_SHIFT | mark_short_id(id) << MARK_ID_SHIFT;
+}
+
+/* Marks are read locks, the only kind that a folder can have. */
+bool mark_set(int folder_fd, uint32_t key, vrl_lease_id id, uint64_t bytes)
+{
+    uint64_t start = mark_start(key, id);
+    uint64_t length = min_u64(round_up(bytes, MIB) / MIB, MARK_SPAN - 1);
+    return (length == 0 || set_lock(folder_fd, F_RDLCK, (range){start, length})) &&
+           set_lock(folder_fd, F_UNLCK, (range){start + length, MARK_SPAN - length});
+}
+
+bool mark_exists(int folder_fd, uint32_t key, vrl_lease_id id)
+{
+    range found;
+    return find_lock(folder_fd, F_WRLCK, (range){mark_start(key, id), 1}, &found);
+}
+
+typedef struct mark_walk {
+    mark_list *list;
+    bool is_whole;
+} mark_walk;
+
+static void collect_mark(void *context, range lock)
+{
+    mark_walk *walk = context;
+    mark found = {mark_short_id(lock.start >> MARK_ID_SHIFT), lock.length * MIB};
+    if (lock.start % MARK_SPAN == 0 && lock.length < MARK_SPAN)
+        walk->is_whole &= ARRAY_PUSH(walk->list, found);
+}
+
+bool marks_read(int folder_fd, uint32_t key, mark_list *out)
+{
+    mark_walk marks = {out, true};
+    lock_walk walk = {folder_fd, F_WRLCK, 2 * MAX_SEATS, collect_mark, &marks};
+    walk_locks(&walk, (range){mark_start(key, 0), UINT64_C(1) << MARK_KEY_SHIFT});
+    return marks.is_whole;
+}

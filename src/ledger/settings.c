@@ -1,0 +1,139 @@
+#include "ledger/settings.h"
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#include <vramlet/ledger.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define DEFAULT_PATH "/etc/vramlet.conf"
+#define MAX_FILE_BYTES (64 * KIB)
+#define FORMAT_VERSION 1
+#define UTF8_BOM "\xef\xbb\xbf"
+
+settings settings_default(void)
+{
+    return (settings){
+        .quota_ppm = WHOLE_PPM, .patience_ns = 10 * MINUTE, .max_priority = VRL_MAX_PRIORITY};
+}
+
+static vrl_status check_version(const char *value)
+{
+    int64_t version;
+    if (integer_parse(value, 1, FORMAT_VERSION, &version) == VRL_OK)
+        return VRL_OK;
+    return FAIL(VRL_E_INVALID, "vramlet %s reads version %d, not \"%.64s\"", VRL_VERSION,
+                FORMAT_VERSION, value);
+}
+
+static vrl_status apply(const char *key, const char *value, settings *out)
+{
+    if (strcasecmp(key, "reserve_factor") == 0)
+        return share_parse(value, &out->reserve_ppm);
+    if (strcasecmp(key, "user_quota") == 0)
+        return share_parse(value, &out->quota_ppm);
+    if (strcasecmp(key, "patience") == 0)
+        return vrl_duration_parse(value, &out->patience_ns);
+    if (strcasecmp(key, "max_priority") == 0)
+        return integer_parse(value, 0, VRL_MAX_PRIORITY, &out->max_priority);
+    if (strcasecmp(key, "version") == 0)
+        return check_version(value);
+    return FAIL(VRL_E_INVALID,
+                "no such setting; there are reserve_factor, patience, user_quota and max_priority");
+}
+
+static char *unquote(char *value)
+{
+    size_t length = strlen(value);
+    if (length < 2 || (value[0] != '"' && value[0] != '\'') || value[length - 1] != value[0])
+        return value;
+    value[length - 1] = '\0';
+    return value + 1;
+}
+
+static vrl_status parse_line(char *line, settings *out)
+{
+    /* Joining two files leaves the second one's mark in the middle. */
+    if (strncmp(line, UTF8_BOM, strlen(UTF8_BOM)) == 0)
+        line += strlen(UTF8_BOM);
+    line[strcspn(line, "#;\x1a")] = '\0';
+    char *value = text_trim(line);
+    if (!*value)
+        return VRL_OK;
+    const char *key = text_trim(strsep(&value, "="));
+    if (!value)
+        return FAIL(VRL_E_INVALID, "\"%.64s\" is not of the form key = value", key);
+    vrl_status status = apply(key, unquote(text_trim(value)), out);
+    return status == VRL_OK ? VRL_OK : FAIL(status, "%.64s: %s", key, vrl_error_message());
+}
+
+/* Keys and values are ASCII, so the other characters of a UTF-16 file need not survive. */
+static size_t narrow_utf16(char *text, size_t length)
+{
+    bool is_little = strncmp(text, "\xff\xfe", 2) == 0;
+    if (!is_little && strncmp(text, "\xfe\xff", 2) != 0)
+        return length;
+    size_t kept = 0;
+    for (size_t at = 2; at + 1 < length; at += 2) {
+        unsigned low = (unsigned char)text[at + !is_little];
+        unsigned code = low | (unsigned)(unsigned char)text[at + is_little] << 8;
+        if (code < 0x80)
+            text[kept++] = (char)code;
+        else
+            text[kept++] = code == 0xa0 ? ' ' : '?';
+    }
+    text[kept] = '\0';
+    return kept;
+}
+
+vrl_status settings_parse(char *text, size_t length, settings *out)
+{
+    *out = settings_default();
+    length = narrow_utf16(text, length);
+    if (strlen(text) != length)
+        return FAIL(VRL_E_INVALID, "it is not text; save it as UTF-8");
+    for (unsigned number = 1; *text; number++) {
+        char *line = text;
+        char *end = line + strcspn(line, "\r\n");
+        text = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+        *end = '\0';
+        vrl_status status = parse_line(line, out);
+        if (status != VRL_OK)
+            return FAIL(status, "line %u: %s", number, vrl_error_message());
+    }
+    return VRL_OK;
+}
+
+static vrl_status read_file(const char *path, bool is_required, char *text, settings *out)
+{
+    ssize_t length = file_read_text(path, text, MAX_FILE_BYTES + 2);
+    if (length < 0 && errno == ENOENT && !is_required)
+        return VRL_OK;
+    if (length < 0)
+        return FAIL_ERRNO("cannot read the settings file %.400s", path);
+    if ((size_t)length > MAX_FILE_BYTES)
+        return FAIL(VRL_E_INVALID, "%.400s: a settings file is at most 64 KiB", path);
+    vrl_status status = settings_parse(text, (size_t)length, out);
+    return status == VRL_OK ? VRL_OK : FAIL(status, "%.400s: %s", path, vrl_error_message());
+}
+
+vrl_status settings_load(settings *out)
+{
+    *out = settings_default();
+    const char *named = secure_getenv("VRAMLET_CONFIG");
+    bool is_named = named && *named;
+    char *text = malloc(MAX_FILE_BYTES + 2);
+    if (!text)
+        return FAIL_HOST_OOM();
+    vrl_status status = read_file(is_named ? named : DEFAULT_PATH, is_named, text, out);
+    free(text);
+    return status;
+}
