@@ -1,0 +1,82 @@
+cmake_minimum_required(VERSION 3.16)
+
+file(STRINGS include/vramlet/base.h version_line REGEX "^#define VRL_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(vramlet VERSION ${version} LANGUAGES C ASM)
+
+option(VRAMLET_TESTS "Build the tests, the test driver, the benchmarks and the examples" ON)
+option(VRAMLET_WERROR "Make warnings errors" OFF)
+set(VRAMLET_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON) # so that a build folder can be copied to a GPU machine
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2 -Wvla -ffunction-sections
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-Wno-format-truncation) # messages are cut to their buffers on purpose
+endif()
+if(VRAMLET_WERROR)
+  add_compile_options(-Werror)
+endif()
+add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro,-z,now)
+if(VRAMLET_SANITIZE)
+  add_compile_options(-fsanitize=${VRAMLET_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${VRAMLET_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h)
+find_path(JANSSON_INCLUDE jansson.h)
+# Static where possible: `vramlet run` starts sooner, and needs nothing installed beside it.
+find_library(JANSSON_LIBRARY NAMES libjansson.a jansson)
+if(NOT XXHASH_INCLUDE OR NOT JANSSON_LIBRARY)
+  message(FATAL_ERROR "xxHash and Jansson are needed (libxxhash-dev, libjansson-dev)")
+endif()
+
+# The library with its internal names, for the command, the preload and the tests.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+add_library(core STATIC ${core_sources})
+target_include_directories(core PUBLIC include src PRIVATE ${XXHASH_INCLUDE})
+target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# Never unloaded, because leases and fork handlers outlive a dlclose.
+function(export_through target map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete
+                      LINKER:-Bsymbolic)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
+endfunction()
+
+add_library(vramlet SHARED $<TARGET_OBJECTS:core>)
+target_include_directories(vramlet PUBLIC include)
+target_link_libraries(vramlet PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(vramlet PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE C)
+export_through(vramlet ${PROJECT_SOURCE_DIR}/src/libvramlet.map)
+
+file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c preload/*.S)
+add_library(vramlet-preload SHARED ${preload_sources})
+target_link_libraries(vramlet-preload PRIVATE core)
+export_through(vramlet-preload ${PROJECT_SOURCE_DIR}/preload/preload.map)
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(command ${cli_sources})
+target_include_directories(command PRIVATE cli ${JANSSON_INCLUDE})
+target_link_libraries(command PRIVATE core ${JANSSON_LIBRARY})
+set_target_properties(command PROPERTIES OUTPUT_NAME vramlet)
+
+if(VRAMLET_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+endif()

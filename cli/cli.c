@@ -1,0 +1,46 @@
+#include "cli.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void say(const char *format, ...)
+{
+    char raw[2048];
+    char safe[sizeof raw];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "vramlet: %s\n", text_for_terminal(raw, safe, sizeof safe));
+}
+
+int say_error(int code)
+{
+    say("%s", vrl_error_message());
+    return code;
+}
+
+int next_option(int argc, char **argv, const struct option *options)
+{
+    opterr = 0;
+    const char *word = optind < argc ? argv[optind] : "";
+    int option = getopt_long(argc, argv, "+:h", options, NULL);
+    if (option == ':')
+        say("%.64s needs a value", word);
+    else if (option == '?')
+        say("%.64s is not an option of %s; see vramlet %s --help", word, argv[0], argv[0]);
+    return option == ':' ? OPTION_BAD : option;
+}
+
+int print_and_finish(const char *text)
+{
+    if (fputs(text, stdout) >= 0 && fflush(stdout) == 0 && !ferror(stdout))
+        return EXIT_SUCCESS;
+    say("cannot write the output: %s", strerror(errno));
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,37 @@
+/* What the subcommands share. Each takes its own name as argv[0], and returns the exit code. */
+#ifndef VRL_CLI_CLI_H
+#define VRL_CLI_CLI_H
+
+#include <vramlet/base.h>
+
+#include <getopt.h>
+
+enum {
+    EXIT_USAGE = 2,
+    /* `run` leaves the lower codes to the job, as timeout(1) does. */
+    EXIT_NO_ROOM = 124,
+    EXIT_RUN_FAILED = 125,
+    EXIT_CANNOT_EXECUTE = 126,
+    EXIT_NOT_FOUND = 127
+};
+
+int command_run(int argc, char **argv);
+int command_status(int argc, char **argv);
+int command_cancel(int argc, char **argv);
+
+/* One line on standard error. The arguments may hold other users' text. */
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+
+/* Says the library's latest error, and returns `code`. */
+int say_error(int code);
+
+#define OPTION_BAD '?'
+
+/* getopt_long for long options and -h, up to the first other argument. On OPTION_BAD the cause has
+ * been said. */
+int next_option(int argc, char **argv, const struct option *options);
+
+/* Prints `text`, and returns the exit code: a failed write is a failure. */
+int print_and_finish(const char *text);
+
+#endif

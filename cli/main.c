@@ -1,0 +1,38 @@
+#include "cli.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char usage[] =
+    "Usage: vramlet COMMAND [OPTIONS]\n"
+    "Shares a GPU's memory between programs, and holds each to its budget.\n"
+    "\n"
+    "  run      wait for room, then run a program within a budget\n"
+    "  status   show who holds what, and who waits\n"
+    "  cancel   drop a waiter, or end a running job\n"
+    "\n"
+    "For example:  vramlet run --vram 10G -- python train.py\n"
+    "Each command takes --help. --version shows the version.\n";
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+} commands[] = {{"run", command_run}, {"status", command_status}, {"cancel", command_cancel}};
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        fputs(usage, stderr);
+        return EXIT_USAGE;
+    }
+    const char *word = argv[1];
+    for (size_t i = 0; i < sizeof commands / sizeof commands[0]; i++)
+        if (strcmp(word, commands[i].name) == 0)
+            return commands[i].run(argc - 1, argv + 1);
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return print_and_finish(usage);
+    if (strcmp(word, "--version") == 0)
+        return print_and_finish("vramlet " VRL_VERSION "\n");
+    say("\"%.64s\" is not a command; see vramlet --help", word);
+    return EXIT_USAGE;
+}

@@ -1,0 +1,170 @@
+#include "run/launch.h"
+
+#include "cli.h"
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PRELOAD_NAME "libvramlet-preload.so"
+/* Above the descriptors that shell scripts pick for themselves. */
+#define SEAT_FD_FLOOR 500
+
+static vrl_status find_preload(char out[PATH_MAX])
+{
+    static const char *const places[] = {"", "/../lib"};
+    char own[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
+        return FAIL_ERRNO("cannot find " PRELOAD_NAME ": /proc/self/exe");
+    *strrchr(own, '/') = '\0';
+    if (strpbrk(own, ":;"))
+        return FAIL(VRL_E_INVALID, "the loader cannot preload from %.400s, for its ':' or ';'", own);
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        *out = '\0';
+        text_append(out, PATH_MAX, "%s%s/" PRELOAD_NAME, own, places[i]);
+        if (access(out, R_OK) == 0)
+            return VRL_OK;
+    }
+    return FAIL(VRL_E_SYSTEM, "the cap needs " PRELOAD_NAME " in %.400s or its ../lib", own);
+}
+
+vrl_status launch_prepare(launch *self, bool is_capped)
+{
+    vrl_status status = job_chain_load_live(&self->enclosing);
+    if (status == VRL_OK && self->enclosing.count >= MAX_JOB_DEPTH)
+        return FAIL(VRL_E_INVALID, "jobs nest at most %d deep", MAX_JOB_DEPTH);
+    return status == VRL_OK && is_capped ? find_preload(self->preload) : status;
+}
+
+void launch_free(launch *self)
+{
+    job_chain_free(&self->enclosing);
+}
+
+static int say_cannot_run(const char *program, int code)
+{
+    bool is_missing = code == ENOENT || code == ENOTDIR;
+    say("%.400s: %s", program,
+        is_missing && !strchr(program, '/') ? "command not found" : strerror(code));
+    return is_missing ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+static int why_not_executable(const char *path)
+{
+    struct stat about;
+    if (stat(path, &about) != 0 || faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) != 0)
+        return errno;
+    return S_ISREG(about.st_mode) ? 0 : EACCES;
+}
+
+int launch_check_command(const launch *self)
+{
+    const char *program = self->command[0];
+    int code = strchr(program, '/') ? why_not_executable(program) : ENOENT;
+    const char *folders = getenv("PATH");
+    if (!folders)
+        folders = "/bin:/usr/bin";
+    for (bool has_more = *program && !strchr(program, '/'); has_more && code != 0;) {
+        char path[PATH_MAX];
+        int length = (int)strcspn(folders, ":");
+        snprintf(path, sizeof path, "%.*s%s%s", length, folders, length ? "/" : "", program);
+        int found = why_not_executable(path);
+        code = found == 0 || found == EACCES ? found : code;
+        has_more = folders[length];
+        folders += length + has_more;
+    }
+    return code == 0 ? 0 : say_cannot_run(program, code);
+}
+
+/* Last, so that the user's own interposers still see the program's calls. */
+static bool add_to_list(const char *variable, const char *item)
+{
+    const char *list = getenv(variable);
+    if (!list || !*list)
+        return setenv(variable, item, 1) == 0;
+    char *longer;
+    if (asprintf(&longer, "%s:%s", list, item) < 0)
+        return false;
+    bool is_set = setenv(variable, longer, 1) == 0;
+    free(longer);
+    return is_set;
+}
+
+static bool add_preload(const char *path)
+{
+    const char *list = getenv("LD_PRELOAD");
+    if (list && strstr(list, PRELOAD_NAME))
+        return true; /* a second copy would charge everything twice */
+    if (!strchr(path, ' '))
+        return add_to_list("LD_PRELOAD", path);
+    /* LD_PRELOAD splits at spaces, and the search path does not. */
+    char folder[PATH_MAX];
+    text_copy(folder, sizeof folder, path);
+    *strrchr(folder, '/') = '\0';
+    return add_to_list("LD_LIBRARY_PATH", folder) && add_to_list("LD_PRELOAD", PRELOAD_NAME);
+}
+
+static vrl_status set_environment(const launch *self, const vrl_ledger *ledger, const claim *own)
+{
+    char id[24];
+    char uuids[MAX_CARDS * DEVICE_UUID_BYTES] = "";
+    snprintf(id, sizeof id, "%" PRIu64, own->rank.id);
+    for (unsigned i = 0; i < own->count; i++)
+        text_append(uuids, sizeof uuids, "%s%s", i ? "," : "", own->cards[i].uuid);
+    char *chain;
+    vrl_status status = job_chain_extend(&self->enclosing, ledger->folder, own, &chain);
+    if (status != VRL_OK)
+        return status;
+    bool is_set = setenv(JOB_VARIABLE, chain, 1) == 0 && setenv("VRAMLET_LEASE_ID", id, 1) == 0 &&
+                  setenv("VRAMLET_DIR", ledger->folder, 1) == 0;
+    free(chain);
+    /* An index in VRAMLET_DEVICE would name another card under the new mask. */
+    if (*self->preload)
+        is_set = is_set && setenv("CUDA_VISIBLE_DEVICES", uuids, 1) == 0 &&
+                 unsetenv("VRAMLET_DEVICE") == 0 && add_preload(self->preload);
+    else
+        is_set = is_set && setenv("VRAMLET_DEVICE", uuids, 1) == 0;
+    return is_set ? VRL_OK : FAIL_HOST_OOM();
+}
+
+vrl_status launch_start(const launch *self, const vrl_ledger *ledger, const holding *lease,
+                        pid_t *out_pid)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    vrl_status status = set_environment(self, ledger, lease->claim);
+    if (status != VRL_OK)
+        return status;
+
+    /* The job inherits the keeper's seat, so its lease lasts even if we are killed. */
+    int seat_fd = fcntl(lease->fd, F_DUPFD, SEAT_FD_FLOOR);
+    if (seat_fd < 0)
+        seat_fd = fcntl(lease->fd, F_DUPFD, STDERR_FILENO + 1);
+    if (seat_fd < 0)
+        return FAIL_ERRNO("cannot pass the lease on to the job");
+    /* Orphans stay our descendants, so that they are measured and can be cancelled. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    void (*on_child)(int) = signal(SIGCHLD, SIG_DFL); /* if ignored, the exit code would be lost */
+
+    *out_pid = fork();
+    if (*out_pid == 0) {
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &self->signal_mask, NULL);
+        execvp(self->command[0], self->command);
+        _exit(say_cannot_run(self->command[0], errno));
+    }
+    status = *out_pid > 0 ? VRL_OK : FAIL_ERRNO("cannot start the job");
+    close(seat_fd);
+    return status;
+}

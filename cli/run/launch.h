@@ -1,0 +1,29 @@
+/* Starting the job's first process. */
+#ifndef VRL_CLI_RUN_LAUNCH_H
+#define VRL_CLI_RUN_LAUNCH_H
+
+#include "ledger/job.h"
+#include "ledger/ledger.h"
+
+#include <limits.h>
+#include <signal.h>
+
+typedef struct launch {
+    char **command;
+    char preload[PATH_MAX]; /* empty on the host device, which has no cap */
+    job_chain enclosing;
+    sigset_t signal_mask; /* the one that we were started with */
+} launch;
+
+/* Finds all that can fail, before the wait. Call launch_free() also after a failure. */
+vrl_status launch_prepare(launch *self, bool is_capped);
+void launch_free(launch *self);
+
+/* 0 if the command could be run now. Else it says why not, and returns a shell's exit code. */
+int launch_check_command(const launch *self);
+
+/* Every signal is blocked in the caller from here on. */
+vrl_status launch_start(const launch *self, const vrl_ledger *ledger, const holding *lease,
+                        pid_t *out_pid);
+
+#endif

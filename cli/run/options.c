@@ -1,0 +1,153 @@
+#include "run/options.h"
+
+#include "cli.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "ledger/claim.h"
+
+#include <string.h>
+#include <strings.h>
+
+#define SHORTEST_LEASE_NS SECOND
+
+static const char usage[] =
+    "Usage: vramlet run --vram SIZE [OPTIONS] [--] COMMAND [ARGUMENTS]\n"
+    "Waits until SIZE of a GPU's memory is free to lease, then runs COMMAND and holds it to that.\n"
+    "\n"
+    "  --vram SIZE          the budget on each card, contexts included: 10G, 512M, 1.5GiB or 50%\n"
+    "                       of the capacity. \"all\" takes the whole capacity and lifts the cap\n"
+    "  --gpu ID             an index, a UUID or its start, a list of those, any, or host:SIZE\n"
+    "                       (default: VRAMLET_DEVICE, else any)\n"
+    "  --gpus N             how many cards; it gets all of them or none\n"
+    "  --name TEXT          what vramlet status calls the job\n"
+    "  --priority N         higher goes first (default: 0)\n"
+    "  --service            the job is not expected to end\n"
+    "  --timeout TIME       give up after waiting this long: 90s, 10m, 2h\n"
+    "  --no-wait            give up at once if there is no room\n"
+    "  --lease-length TIME  how long the lease keeps its promise while the whole job is stopped\n"
+    "                       (default: 24h)\n"
+    "\n"
+    "It exits as COMMAND does, or with 124 if no room came in time, 125 for an error of its own,\n"
+    "126 if COMMAND cannot be run, and 127 if it is not found.\n";
+
+static const struct option known[] = {{"vram", required_argument, NULL, 'v'},
+                                      {"gpu", required_argument, NULL, 'g'},
+                                      {"gpus", required_argument, NULL, 'G'},
+                                      {"name", required_argument, NULL, 'n'},
+                                      {"priority", required_argument, NULL, 'p'},
+                                      {"service", no_argument, NULL, 's'},
+                                      {"timeout", required_argument, NULL, 't'},
+                                      {"no-wait", no_argument, NULL, 'w'},
+                                      {"lease-length", required_argument, NULL, 'l'},
+                                      {"help", no_argument, NULL, 'h'},
+                                      {0}};
+
+static vrl_status read_vram(const char *text, run_options *out)
+{
+    uint64_t bytes;
+    out->vram = text;
+    out->takes_all = strcasecmp(text, "all") == 0;
+    if (out->takes_all)
+        return VRL_OK;
+    vrl_status status = vrl_size_parse(text, VRL_MAX_BYTES, &bytes);
+    return status == VRL_OK && bytes == 0 ? FAIL(VRL_E_INVALID, "the budget is zero") : status;
+}
+
+static vrl_status read_lease_length(const char *text, run_options *out)
+{
+    vrl_status status = vrl_duration_parse(text, &out->lease_ns);
+    if (status == VRL_OK && out->lease_ns < SHORTEST_LEASE_NS)
+        return FAIL(VRL_E_INVALID, "it must be at least 1s");
+    return status;
+}
+
+static vrl_status apply(int option, const char *value, run_options *out)
+{
+    int64_t number = 0;
+    vrl_status status = VRL_OK;
+    switch (option) {
+    case 'v':
+        return read_vram(value, out);
+    case 'l':
+        return read_lease_length(value, out);
+    case 't':
+        return vrl_duration_parse(value, &out->timeout_ns);
+    case 'G':
+        status = integer_parse(value, 1, MAX_CARDS, &number);
+        out->cards = (unsigned)number;
+        break;
+    case 'p':
+        status = integer_parse(value, -VRL_MAX_PRIORITY, VRL_MAX_PRIORITY, &number);
+        out->priority = (int32_t)number;
+        break;
+    case 'g':
+        out->selector = value;
+        break;
+    case 'n':
+        out->task = value;
+        break;
+    case 's':
+        out->is_service = true;
+        break;
+    default:
+        out->waits = false;
+    }
+    return status;
+}
+
+static const char *last_part(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash && slash[1] ? slash + 1 : path;
+}
+
+/* "python train.py" tells jobs apart, where "python" would not. Other arguments may be secret. */
+static void name_after_command(run_options *out)
+{
+    char **command = out->command;
+    text_copy(out->default_task, sizeof out->default_task, last_part(command[0]));
+    if (command[1] && command[1][0] != '-' && strchr(last_part(command[1]), '.') &&
+        !strpbrk(command[1], "=: "))
+        text_append(out->default_task, sizeof out->default_task, " %s", last_part(command[1]));
+    out->task = out->default_task;
+}
+
+static const char *find_fault(const run_options *options)
+{
+    if (!options->vram)
+        return "run needs a budget, as in: vramlet run --vram 10G -- python train.py";
+    if (!options->command[0])
+        return "run needs a command, as in: vramlet run --vram 10G -- python train.py";
+    if (!options->waits && options->timeout_ns != VRL_WAIT_FOREVER)
+        return "--timeout and --no-wait contradict each other";
+    return NULL;
+}
+
+bool run_options_read(int argc, char **argv, run_options *out, int *exit_code)
+{
+    *out = (run_options){.waits = true, .timeout_ns = VRL_WAIT_FOREVER};
+    *exit_code = EXIT_RUN_FAILED;
+    for (int option; (option = next_option(argc, argv, known)) != -1;) {
+        if (option == 'h')
+            *exit_code = print_and_finish(usage);
+        if (option == 'h' || option == OPTION_BAD)
+            return false;
+        if (apply(option, optarg, out) != VRL_OK) {
+            const struct option *named = known;
+            while (named->val != option)
+                named++;
+            say("--%s: %s", named->name, vrl_error_message());
+            return false;
+        }
+    }
+    out->command = argv + optind;
+    out->selector = device_selector(out->selector);
+    const char *fault = find_fault(out);
+    if (fault)
+        say("%s", fault);
+    else if (!out->task)
+        name_after_command(out);
+    return !fault;
+}

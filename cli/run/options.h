@@ -1,0 +1,25 @@
+/* The command line of vramlet run. */
+#ifndef VRL_CLI_RUN_OPTIONS_H
+#define VRL_CLI_RUN_OPTIONS_H
+
+#include <vramlet/ledger.h>
+
+typedef struct run_options {
+    const char *vram; /* checked, but a share needs the card before it is a size */
+    bool takes_all;
+    const char *selector;
+    unsigned cards; /* 0: one of "any", or all that the selector lists */
+    const char *task;
+    int32_t priority;
+    bool is_service;
+    bool waits;
+    uint64_t timeout_ns;
+    uint64_t lease_ns;
+    char **command;
+    char default_task[VRL_MAX_TASK_BYTES + 1];
+} run_options;
+
+/* False if there is nothing to run; then *exit_code says how to end, and why has been said. */
+bool run_options_read(int argc, char **argv, run_options *out, int *exit_code);
+
+#endif

@@ -1,0 +1,183 @@
+/* vramlet run: take a lease, start the job under it, and end as the job did. */
+#include "cli.h"
+#include "run/launch.h"
+#include "run/options.h"
+#include "run/relay.h"
+#include "run/supervise.h"
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "ledger/explain.h"
+#include "ledger/lease.h"
+#include "ledger/reserve.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A log should not fill up with news of a long wait. */
+#define TERMINAL_NEWS_NS SECOND
+#define LOG_NEWS_NS MINUTE
+
+typedef struct run {
+    run_options options;
+    launch launch;
+    device_list devices;
+    vrl_ledger *ledger;
+    bool is_on_terminal;
+
+    int command_fault; /* an exit code */
+    uint64_t told_place; /* 0 if it did not have to wait */
+    uint64_t told_ns;
+    char told_summary[EXPLANATION_BYTES];
+
+    int fatal_signal;
+} run;
+
+static vrl_status prepare(run *self)
+{
+    /* The driver may start threads, and they must not take the signals meant for the job. */
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &self->launch.signal_mask);
+    vrl_status status = device_select(self->options.selector, false, &self->devices);
+    sigprocmask(SIG_SETMASK, &self->launch.signal_mask, NULL);
+    if (status != VRL_OK)
+        return status;
+    if (self->options.cards > self->devices.count)
+        return FAIL(VRL_E_INVALID, "--gpus asks for %u cards, but there %s only %zu to choose from",
+                    self->options.cards, self->devices.count == 1 ? "is" : "are",
+                    self->devices.count);
+
+    vrl_ledger_options options = {.struct_size = sizeof options, .lease_ns = self->options.lease_ns};
+    status = ledger_open_devices(self->devices.items, self->devices.count, &options, &self->ledger);
+    self->launch.command = self->options.command;
+    return status == VRL_OK ? launch_prepare(&self->launch, !self->devices.items[0]->is_host)
+                            : status;
+}
+
+static bool tell_progress(void *context, const vrl_wait_progress *progress)
+{
+    run *self = context;
+    if (self->told_place == 0) {
+        /* A typo should not come to light only after hours in the queue. */
+        self->command_fault = launch_check_command(&self->launch);
+        if (self->command_fault)
+            return false;
+    } else if (progress->waited_ns - self->told_ns <
+                   (self->is_on_terminal ? TERMINAL_NEWS_NS : LOG_NEWS_NS) ||
+               (progress->place == self->told_place &&
+                (progress->shortfall->obstacle == VRL_OBSTACLE_OUTSIDE ||
+                 strcmp(progress->summary, self->told_summary) == 0))) {
+        return true;
+    }
+    say("waiting as %" PRIu64 ", place %" PRIu64 " in the queue: %s", progress->id, progress->place,
+        progress->summary);
+    self->told_place = progress->place;
+    self->told_ns = progress->waited_ns;
+    text_copy(self->told_summary, sizeof self->told_summary, progress->summary);
+    return true;
+}
+
+static vrl_status take_lease(run *self, vrl_lease_id *out_id)
+{
+    const run_options *options = &self->options;
+    demand asked = {.request = {.task = options->task,
+                                .priority = options->priority,
+                                .flags = options->is_service ? VRL_REQUEST_SERVICE : 0,
+                                .on_wait = tell_progress,
+                                .on_wait_context = self},
+                    .need = options->cards,
+                    .claim_flags = CLAIM_SUPERVISED | (options->takes_all ? CLAIM_UNCAPPED : 0U) |
+                                   (*self->launch.preload ? CLAIM_TALLIED : 0U),
+                    .waits = options->waits,
+                    .timeout_ns = options->timeout_ns};
+    if (asked.need == 0)
+        asked.need = device_selector_is_any(options->selector) ? 1 : self->ledger->count;
+    for (unsigned i = 0; i < self->ledger->count; i++) {
+        vrl_status status = vrl_size_parse(options->takes_all ? "100%" : options->vram,
+                                           self->ledger->cards[i].capacity_bytes,
+                                           &asked.budget_bytes[i]);
+        if (status != VRL_OK)
+            return status;
+    }
+    return ledger_reserve(self->ledger, &asked, out_id);
+}
+
+static int say_refusal(const run *self)
+{
+    const vrl_shortfall *figures = vrl_error_shortfall();
+    if (self->command_fault)
+        return self->command_fault;
+    if (!figures || !figures->can_never_fit)
+        return say_error(figures ? EXIT_NO_ROOM : EXIT_RUN_FAILED);
+    if (figures->obstacle != VRL_OBSTACLE_CAPACITY || self->ledger->cards[0].parent_id)
+        return say_error(EXIT_RUN_FAILED);
+    say("%s. Ask for less, take the whole card with --vram all, or raise reserve_factor in "
+        "/etc/vramlet.conf",
+        vrl_error_message());
+    return EXIT_RUN_FAILED;
+}
+
+static void say_peak(const run *self, const job_outcome *outcome, uint64_t budget_bytes)
+{
+    if (*self->launch.preload)
+        say("peak use was %s, of a budget of %s", SIZE_TEXT(outcome->peak_bytes),
+            SIZE_TEXT(budget_bytes));
+    else
+        say("peak use was %s (the RAM of its largest process), of a budget of %s",
+            SIZE_TEXT(outcome->peak_resident_bytes), SIZE_TEXT(budget_bytes));
+}
+
+static int run_job(run *self)
+{
+    vrl_lease_id id;
+    pid_t job;
+    if (prepare(self) != VRL_OK)
+        return say_error(EXIT_RUN_FAILED);
+    if (take_lease(self, &id) != VRL_OK)
+        return say_refusal(self);
+    holding *lease = lease_find(self->ledger, id);
+    if (self->told_place)
+        say("starting after %s in the queue",
+            DURATION_TEXT(clock_now_ns() - lease->claim->rank.arrival_ns));
+    if (launch_start(&self->launch, self->ledger, lease, &job) != VRL_OK)
+        return say_error(EXIT_RUN_FAILED);
+
+    job_outcome outcome = supervise(self->ledger, lease, &self->devices, job);
+    uint64_t budget_bytes = claim_name_of(lease->claim, false).bytes;
+    bool lives_on = lease_leave(self->ledger, lease);
+
+    if (outcome.was_cancelled)
+        say("%" PRIu64 " was cancelled", id);
+    if (self->is_on_terminal && lives_on)
+        say("processes that the job left behind use the card, and keep lease %" PRIu64, id);
+    if (self->is_on_terminal)
+        say_peak(self, &outcome, budget_bytes);
+    if (WIFEXITED(outcome.wait_status))
+        return WEXITSTATUS(outcome.wait_status);
+    self->fatal_signal = WTERMSIG(outcome.wait_status);
+    return 128 + self->fatal_signal;
+}
+
+int command_run(int argc, char **argv)
+{
+    run self = {.is_on_terminal = isatty(STDERR_FILENO)};
+    int code;
+    if (!run_options_read(argc, argv, &self.options, &code))
+        return code;
+    code = run_job(&self);
+    launch_free(&self.launch);
+    vrl_ledger_close(self.ledger);
+    device_list_close(&self.devices);
+    /* A shell leaves a loop on Ctrl-C only if its child really died of the signal. */
+    if (self.fatal_signal) {
+        prctl(PR_SET_DUMPABLE, 0); /* a core of ours would replace the job's */
+        raise_default(self.fatal_signal);
+    }
+    return code;
+}

@@ -1,0 +1,136 @@
+#include "run/supervise.h"
+
+#include "cli.h"
+#include "process.h"
+#include "run/meter.h"
+#include "run/relay.h"
+
+#include "base/arith.h"
+#include "base/file.h"
+#include "ledger/lease.h"
+#include "ledger/record.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A job that ends before the first tick pays for none of what follows. */
+#define FIRST_TICK_NS (10 * MILLISECOND)
+#define TICK_NS (250 * MILLISECOND)
+#define TICKS_PER_READING 2
+#define LONGEST_RENEWAL_GAP_NS MINUTE
+
+typedef struct supervisor {
+    vrl_ledger *ledger;
+    holding *lease;
+    relay relay;
+    meter meter;
+    unsigned ticks;
+    uint64_t kill_ns; /* when a cancelled job's time is up, or 0 */
+    bool is_troubled;
+    job_outcome outcome;
+} supervisor;
+
+static void signal_job(int signal_number)
+{
+    pid_t own_pid = getpid();
+    process_signal_trees(&(pid_list){.items = &own_pid, .count = 1}, signal_number);
+}
+
+static void answer_mail(supervisor *self)
+{
+    if (!self->kill_ns && record_read_mail(self->lease->fd) == MAIL_CANCEL) {
+        record_write_mail(self->lease->fd, MAIL_CANCEL_SEEN);
+        self->outcome.was_cancelled = true;
+        self->kill_ns = clock_now_ns() + CANCEL_GRACE_SECONDS * SECOND;
+        signal_job(SIGTERM);
+    } else if (self->kill_ns && clock_now_ns() >= self->kill_ns) {
+        signal_job(SIGKILL);
+    }
+}
+
+static void keep_lease(supervisor *self)
+{
+    const claim *own = self->lease->claim;
+    bool has_shrunk = own->flags & CLAIM_TALLIED && self->ticks % TICKS_PER_READING == 0 &&
+                      meter_read(&self->meter, self->lease);
+    uint64_t age_ns = clock_now_ns() + own->lease_ns - own->expiry_ns;
+    vrl_status status = age_ns >= min_u64(own->lease_ns / 8, LONGEST_RENEWAL_GAP_NS)
+                            ? lease_renew(self->ledger, self->lease)
+                            : lease_publish(self->ledger, self->lease, has_shrunk);
+    if (status != VRL_OK && !self->is_troubled)
+        say("cannot keep up the lease, and will go on trying: %s", vrl_error_message());
+    self->is_troubled = status != VRL_OK;
+}
+
+/* If the job closes one of these, the other end of the pipe must see that. */
+static void let_go_of_standard_streams(void)
+{
+    int null_fd = open("/dev/null", O_RDWR);
+    dup2(null_fd, STDIN_FILENO);
+    dup2(null_fd, STDOUT_FILENO);
+    if (null_fd > STDERR_FILENO)
+        close(null_fd);
+}
+
+static void tick(supervisor *self)
+{
+    if (self->ticks == 0)
+        let_go_of_standard_streams();
+    else /* by now the kernel has wound up the watch, and closing is quick */
+        private_close(&self->ledger->spare_watch_fd);
+    self->ticks++;
+    relay_tick(&self->relay);
+    answer_mail(self);
+    keep_lease(self);
+}
+
+/* True once the job's first process has ended. */
+static bool reap(supervisor *self)
+{
+    int wait_status;
+    struct rusage usage;
+    for (pid_t pid; (pid = wait4(-1, &wait_status, WNOHANG | WUNTRACED | WCONTINUED, &usage)) > 0;) {
+        relay_note_child(&self->relay, pid, wait_status);
+        if (pid == self->relay.job && (WIFEXITED(wait_status) || WIFSIGNALED(wait_status))) {
+            self->outcome.wait_status = wait_status;
+            self->outcome.peak_resident_bytes = (uint64_t)usage.ru_maxrss * KIB;
+            return true;
+        }
+    }
+    return false;
+}
+
+job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *devices, pid_t job)
+{
+    supervisor self = {.ledger = ledger,
+                       .lease = lease,
+                       .relay = relay_make(job),
+                       .meter = meter_make(devices, lease->claim)};
+    lease->claim->pid = (uint64_t)job;
+    (void)holding_store(lease); /* the first tick tries again */
+
+    sigset_t all;
+    sigfillset(&all);
+    uint64_t tick_ns = clock_now_ns() + FIRST_TICK_NS;
+    for (;;) {
+        siginfo_t received;
+        struct timespec timeout = clock_timespec(sub_or_zero(tick_ns, clock_now_ns()));
+        int number = sigtimedwait(&all, &received, &timeout);
+        if (number == SIGCHLD && reap(&self))
+            break;
+        if (number > 0 && number != SIGCHLD)
+            relay_pass_on(&self.relay, &received);
+        relay_follow_stop(&self.relay);
+        if (clock_now_ns() >= tick_ns) {
+            tick(&self);
+            tick_ns = clock_now_ns() + TICK_NS;
+        }
+    }
+    relay_free(&self.relay);
+    for (unsigned i = 0; i < lease->claim->count; i++)
+        self.outcome.peak_bytes =
+            max_u64(self.outcome.peak_bytes, meter_peak_bytes(&self.meter, lease, i));
+    return self.outcome;
+}

@@ -1,0 +1,19 @@
+/* Keeping the lease while the job runs. */
+#ifndef VRL_CLI_RUN_SUPERVISE_H
+#define VRL_CLI_RUN_SUPERVISE_H
+
+#include "ledger/ledger.h"
+
+#include <sys/types.h>
+
+typedef struct job_outcome {
+    int wait_status;
+    bool was_cancelled;
+    uint64_t peak_bytes;          /* on the card where it was highest */
+    uint64_t peak_resident_bytes; /* of its largest process */
+} job_outcome;
+
+/* Returns when the job's first process has ended. Every signal must be blocked. */
+job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *devices, pid_t job);
+
+#endif

@@ -1,0 +1,48 @@
+/* vramlet status. */
+#include "cli.h"
+#include "report.h"
+
+#include "device/device.h"
+
+#include <stdlib.h>
+
+static const char usage[] =
+    "Usage: vramlet status [--json] [--gpu ID]\n"
+    "Shows each device with its leases, its queue, and the programs that use it with no lease.\n"
+    "\n"
+    "  --json     for programs\n"
+    "  --gpu ID   only this device: an index, a UUID or its start, or host:SIZE\n"
+    "             (default: VRAMLET_DEVICE, else all)\n";
+
+int command_status(int argc, char **argv)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"gpu", required_argument, NULL, 'g'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    bool as_json = false;
+    const char *selector = NULL;
+    for (int option; (option = next_option(argc, argv, options)) != -1;) {
+        if (option == 'j')
+            as_json = true;
+        else if (option == 'g')
+            selector = optarg;
+        else
+            return option == 'h' ? print_and_finish(usage) : EXIT_USAGE;
+    }
+    if (optind < argc) {
+        say("status takes no argument such as \"%.64s\"; see vramlet status --help", argv[optind]);
+        return EXIT_USAGE;
+    }
+
+    json_t *report;
+    if (report_make(device_selector(selector), &report) != VRL_OK)
+        return say_error(EXIT_FAILURE);
+    /* ASCII only, since some terminals obey control characters that JSON would let through. */
+    if (as_json)
+        json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
+    else
+        report_print(report, stdout);
+    json_decref(report);
+    return print_and_finish(as_json ? "\n" : "");
+}

@@ -1,0 +1,31 @@
+/* The calls that the preload replaces, and the way to the real ones. */
+#ifndef VRL_PRELOAD_HOOKS_H
+#define VRL_PRELOAD_HOOKS_H
+
+#include "device/cuda/load.h"
+
+#define X(symbol, name, since, flavour, parameters) VRL_API cu_result symbol parameters;
+CUDA_HOOKED_CALLS(X)
+#undef X
+#define X(symbol, parameters) VRL_API ml_result symbol parameters;
+NVML_HOOKED_CALLS(X)
+#undef X
+
+/* Every call is NULL until the program has loaded the driver. The first use may take the loader's
+ * lock, so it must not be made with the accounts locked. */
+const cuda_api *real_cuda(void);
+
+#define REAL(call, ...) (real_cuda()->call ? real_cuda()->call(__VA_ARGS__) : CU_E_NOT_INITIALIZED)
+
+/* Even a query can invalidate a graph capture that is under way, in this thread or in another. Our
+ * own calls go between these two, which lift that check. */
+int capture_relax(void);
+void capture_restore(int mode);
+
+/* The stream that a _ptsz call means, named so that the legacy calls understand it. */
+static inline cu_stream per_thread(cu_stream stream)
+{
+    return stream ? stream : CU_STREAM_OF_THREAD;
+}
+
+#endif

@@ -1,0 +1,169 @@
+#include "jobs.h"
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "ledger/member.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* PyTorch's first kernel launch alone takes 92 MiB on an H100. */
+#define HEADROOM_PPM 30000
+#define MAX_HEADROOM_BYTES (256 * MIB)
+
+static job_chain chain;
+static member members[MAX_JOB_DEPTH];
+static bool has_told;
+/* Why nothing at all can be granted, or empty. */
+static char trouble[ERROR_MESSAGE_BYTES];
+
+bool jobs_load(void)
+{
+    if (job_chain_parse(getenv(JOB_VARIABLE), &chain) != VRL_OK) {
+        text_copy(trouble, sizeof trouble, vrl_error_message());
+        job_chain_free(&chain);
+        return true;
+    }
+    for (size_t i = 0; i < chain.count; i++)
+        members[i] = member_make(&chain.items[i]);
+    return chain.count > 0;
+}
+
+void jobs_forget_parent(void)
+{
+    for (size_t i = 0; i < chain.count; i++)
+        member_forget_parent(&members[i]);
+    has_told = false;
+}
+
+/* A job's hold on one card. */
+typedef struct stake {
+    member *member;
+    unsigned card;
+} stake;
+
+typedef struct stakes {
+    stake items[MAX_JOB_DEPTH];
+    size_t count;
+} stakes;
+
+static stakes stakes_in(const char *uuid)
+{
+    stakes found = {.count = 0};
+    for (size_t i = 0; i < chain.count; i++) {
+        int card = member_card(&members[i], uuid);
+        if (card >= 0)
+            found.items[found.count++] = (stake){&members[i], (unsigned)card};
+    }
+    return found;
+}
+
+static uint64_t budget_of(stake held)
+{
+    return held.member->job->claim->cards[held.card].budget_bytes;
+}
+
+static uint64_t limit_of(stake held, headroom keep)
+{
+    if (held.member->job->claim->flags & CLAIM_UNCAPPED)
+        return UINT64_MAX;
+    uint64_t kept = min_u64(share_of(budget_of(held), HEADROOM_PPM), MAX_HEADROOM_BYTES);
+    return budget_of(held) - (keep.is_kept ? sub_or_zero(kept, keep.spent_bytes) : 0);
+}
+
+static bool keep_up(member *job)
+{
+    bool is_promised = member_keep_up(job) == VRL_OK;
+    *trouble = '\0';
+    if (!is_promised)
+        text_append(trouble, sizeof trouble, "its lease has lapsed and cannot be taken again (%s)",
+                    vrl_error_message());
+    return is_promised;
+}
+
+void jobs_keep_up(const char *uuid)
+{
+    stakes held = stakes_in(uuid);
+    for (size_t i = 0; i < held.count; i++)
+        keep_up(held.items[i].member);
+}
+
+void jobs_force(const char *uuid, uint64_t bytes)
+{
+    stakes held = stakes_in(uuid);
+    for (size_t i = 0; i < held.count; i++)
+        member_charge(held.items[i].member, held.items[i].card, bytes, UINT64_MAX);
+}
+
+bool jobs_charge(const char *uuid, uint64_t old_bytes, uint64_t bytes, headroom keep)
+{
+    stakes held = stakes_in(uuid);
+    for (size_t i = 0; i < held.count; i++) {
+        stake each = held.items[i];
+        if (!keep_up(each.member) ||
+            !member_charge(each.member, each.card, bytes, limit_of(each, keep))) {
+            jobs_force(uuid, old_bytes);
+            return false;
+        }
+    }
+    return held.count > 0;
+}
+
+void jobs_note_peak(const char *uuid)
+{
+    stakes held = stakes_in(uuid);
+    for (size_t i = 0; i < held.count; i++)
+        member_note_peak(held.items[i].member, held.items[i].card);
+}
+
+bool jobs_view(const char *uuid, headroom keep, budget_view *out)
+{
+    stakes held = stakes_in(uuid);
+    *out = (budget_view){.total_bytes = UINT64_MAX, .free_bytes = UINT64_MAX};
+    for (size_t i = 0; i < held.count; i++) {
+        stake each = held.items[i];
+        uint64_t limit = limit_of(each, keep);
+        if (limit == UINT64_MAX)
+            continue;
+        uint64_t used =
+            member_others_bytes(each.member, each.card) + each.member->charged_bytes[each.card];
+        out->total_bytes = min_u64(out->total_bytes, budget_of(each));
+        out->is_exceeded |= used > limit;
+        if (sub_or_zero(limit, used) <= out->free_bytes) {
+            out->free_bytes = sub_or_zero(limit, used);
+            out->used_bytes = used;
+            out->budget_bytes = budget_of(each);
+            out->task = each.member->job->claim->task;
+        }
+    }
+    return out->task != NULL;
+}
+
+void jobs_tell_refusal(const char *uuid, uint64_t asked_bytes)
+{
+    if (has_told)
+        return;
+    has_told = true;
+    char raw[ERROR_MESSAGE_BYTES] = "vramlet: out of memory: ";
+    budget_view view;
+    if (*trouble)
+        text_append(raw, sizeof raw, "the job gets no more, because %s", trouble);
+    else if (jobs_view(uuid, (headroom){0}, &view))
+        text_append(raw, sizeof raw,
+                    "\"%.60s\" asked for %s with %s in use, and its budget is %s (see --vram)",
+                    view.task, SIZE_TEXT(asked_bytes), SIZE_TEXT(view.used_bytes),
+                    SIZE_TEXT(view.budget_bytes));
+    else
+        text_append(raw, sizeof raw,
+                    "the job has no budget on %s; choose cards with --gpu and --gpus, and leave "
+                    "CUDA_VISIBLE_DEVICES as it is",
+                    uuid);
+    char line[ERROR_MESSAGE_BYTES + 1];
+    text_for_terminal(raw, line, sizeof line - 1);
+    text_append(line, sizeof line, "\n");
+    ssize_t ignored = write(STDERR_FILENO, line, strlen(line));
+    (void)ignored;
+}

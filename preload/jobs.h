@@ -1,0 +1,44 @@
+/* The jobs that this process is part of: one, or several where `vramlet run` is nested. A charge on
+ * a card goes to each job that holds that card. Callers hold the accounts' lock. */
+#ifndef VRL_PRELOAD_JOBS_H
+#define VRL_PRELOAD_JOBS_H
+
+#include <vramlet/base.h>
+
+/* Call once, before the rest. False if this process is in no job, and nothing is to be held. */
+bool jobs_load(void);
+void jobs_forget_parent(void);
+
+/* What a charge must leave free of each budget. Kernels that load on first use take memory in calls
+ * that cannot be refused, so some is kept back for them, less what they have already taken. */
+typedef struct headroom {
+    bool is_kept;
+    uint64_t spent_bytes;
+} headroom;
+
+/* Makes this process's charge on a card `bytes`; jobs_charge() only if every job has room. */
+bool jobs_charge(const char *uuid, uint64_t old_bytes, uint64_t bytes, headroom keep);
+void jobs_force(const char *uuid, uint64_t bytes);
+
+/* Renews the leases on a card where their keepers have not. */
+void jobs_keep_up(const char *uuid);
+void jobs_note_peak(const char *uuid);
+
+/* The card as the program should see it: the tightest budget. */
+typedef struct budget_view {
+    uint64_t total_bytes;
+    uint64_t free_bytes;
+    bool is_exceeded;
+    /* Of the job that has the least free. */
+    uint64_t budget_bytes;
+    uint64_t used_bytes;
+    const char *task;
+} budget_view;
+
+/* False if no job caps that card. */
+bool jobs_view(const char *uuid, headroom keep, budget_view *out);
+
+/* One line on standard error, the first time only: allocators probe for memory and retry. */
+void jobs_tell_refusal(const char *uuid, uint64_t asked_bytes);
+
+#endif

@@ -1,0 +1,275 @@
+#include "pools.h"
+
+#include "base/arith.h"
+#include "blocks.h"
+#include "hooks.h"
+#include "reservoir.h"
+
+#include <stdatomic.h>
+
+/* A pool grows in steps of this size. A request within one is checked only afterwards, which keeps
+ * the warm path to one query. */
+#define POOL_STEP_BYTES (32 * MIB)
+#define SEVERAL_STREAMS UINTPTR_MAX
+
+/* The stream that memory has been freed on since we last waited for them all. A pool reuses such
+ * memory on that stream, but grows for a request on another. */
+static _Atomic uintptr_t freeing_stream;
+
+static uintptr_t identify(cu_stream stream)
+{
+    static _Thread_local char this_thread;
+    if (stream == CU_STREAM_OF_THREAD)
+        return (uintptr_t)&this_thread;
+    return stream ? (uintptr_t)stream : 1; /* 1 is the legacy stream's other name */
+}
+
+static bool is_all_freed_on(cu_stream stream)
+{
+    uintptr_t freeing = freeing_stream;
+    return freeing == 0 || freeing == identify(stream);
+}
+
+static void note_free(cu_stream stream)
+{
+    uintptr_t seen = freeing_stream;
+    uintptr_t ours = identify(stream);
+    if (seen != ours && seen != SEVERAL_STREAMS &&
+        (seen != 0 || !atomic_compare_exchange_strong(&freeing_stream, &seen, ours)))
+        freeing_stream = SEVERAL_STREAMS;
+}
+
+void pools_reclaim(const account *owner, cu_stream stream)
+{
+    int mode = capture_relax();
+    (void)REAL(cuStreamSynchronize, stream);
+    if (!is_all_freed_on(stream)) {
+        freeing_stream = 0;
+        (void)REAL(cuCtxSynchronize, );
+    }
+    capture_restore(mode);
+    accounts_lock();
+    reservoirs_refresh(owner);
+    accounts_unlock();
+}
+
+typedef struct pool_request {
+    cu_address *address;
+    size_t bytes;
+    cu_pool pool; /* NULL: the current pool of the stream's card */
+    cu_stream stream;
+} pool_request;
+
+static cu_result pass_on(const pool_request *request)
+{
+    if (request->pool)
+        return REAL(cuMemAllocFromPoolAsync, request->address, request->bytes, request->pool,
+                    request->stream);
+    return REAL(cuMemAllocAsync, request->address, request->bytes, request->stream);
+}
+
+static int count_devices(void)
+{
+    static atomic_int known;
+    int count = known;
+    if (count == 0 && REAL(cuDeviceGetCount, &count) == CU_OK)
+        known = count;
+    return count;
+}
+
+static bool find_device(cu_stream stream, cu_device *out)
+{
+    *out = 0;
+    if (count_devices() == 1)
+        return true;
+    cu_context context;
+    if (REAL(cuStreamGetCtx, stream, &context) != CU_OK ||
+        REAL(cuCtxPushCurrent_v2, context) != CU_OK)
+        return false;
+    bool is_found = REAL(cuCtxGetDevice, out) == CU_OK;
+    (void)REAL(cuCtxPopCurrent_v2, &context);
+    return is_found;
+}
+
+/* A pool that we did not see created is a card's default pool, or else not on a card. */
+static reservoir *open_default_pool(cu_pool pool)
+{
+    for (cu_device device = 0; device < count_devices(); device++) {
+        cu_pool candidate;
+        if (REAL(cuDeviceGetDefaultMemPool, &candidate, device) != CU_OK || candidate != pool)
+            continue;
+        account *owner = account_of(device);
+        accounts_lock();
+        reservoir *self = owner ? reservoir_open(owner, pool, CHARGE_LISTED) : NULL;
+        accounts_unlock();
+        return self;
+    }
+    return NULL;
+}
+
+static reservoir *find_reservoir(const pool_request *request)
+{
+    cu_pool pool = request->pool;
+    cu_device device;
+    if (!pool &&
+        (!find_device(request->stream, &device) || REAL(cuDeviceGetMemPool, &pool, device) != CU_OK))
+        return NULL;
+    accounts_lock();
+    reservoir *self = reservoir_find(NULL, pool);
+    accounts_unlock();
+    return self ? self : open_default_pool(pool);
+}
+
+static bool is_capturing(cu_stream stream)
+{
+    int capture = 0;
+    return REAL(cuStreamIsCapturing, stream, &capture) != CU_OK || capture != 0;
+}
+
+/* Charges what a large request will add to the pool. False if that does not fit. */
+static bool begin_growth(reservoir *self, const pool_request *request, bool *is_growing)
+{
+    uint64_t used = 0;
+    accounts_lock();
+    reservoir_refresh(self);
+    (void)REAL(cuMemPoolGetAttribute, self->pool, CU_POOL_USED_BYTES, &used);
+    uint64_t reusable =
+        is_all_freed_on(request->stream) ? sub_or_zero(self->reserved_bytes, used) : 0;
+    uint64_t growth = round_up(sub_or_zero(request->bytes, reusable), POOL_STEP_BYTES);
+    *is_growing = growth > 0 && reservoir_begin_growth(self, growth);
+    accounts_unlock();
+    return growth == 0 || *is_growing;
+}
+
+/* False if the request does not fit the budget; else *result is the driver's. `mode` is the
+ * program's capture mode, under which its own call must run. */
+static bool attempt(reservoir *self, const pool_request *request, int mode, cu_result *result)
+{
+    bool is_growing = false;
+    if (request->bytes > POOL_STEP_BYTES && !is_capturing(request->stream) &&
+        !begin_growth(self, request, &is_growing))
+        return false;
+    capture_restore(mode);
+    *result = pass_on(request);
+    capture_relax();
+
+    accounts_lock();
+    if (is_growing)
+        reservoir_end_growth(self);
+    else
+        reservoir_refresh(self);
+    /* A captured request takes nothing until its graph is launched. */
+    bool fits = *result != CU_OK || reservoir_check(self) || is_capturing(request->stream);
+    accounts_unlock();
+    if (!fits)
+        (void)REAL(cuMemFreeAsync, *request->address, request->stream);
+    return fits;
+}
+
+static cu_result allocate_charged(reservoir *self, const pool_request *request, int mode)
+{
+    cu_result result = CU_OK;
+    for (int round = 0; round < 2; round++) {
+        if (attempt(self, request, mode, &result))
+            return result;
+        pools_reclaim(self->account, request->stream);
+    }
+    if (request->address)
+        *request->address = 0;
+    accounts_lock();
+    jobs_tell_refusal(self->account->uuid, request->bytes);
+    accounts_unlock();
+    return CU_E_OUT_OF_MEMORY;
+}
+
+static cu_result allocate(pool_request request)
+{
+    if (!accounts_are_kept())
+        return pass_on(&request);
+    int mode = capture_relax();
+    reservoir *self = find_reservoir(&request);
+    cu_result result = self ? allocate_charged(self, &request, mode) : CU_OK;
+    capture_restore(mode);
+    return self ? result : pass_on(&request);
+}
+
+cu_result cuMemAllocAsync(cu_address *address, size_t bytes, cu_stream stream)
+{
+    return allocate((pool_request){address, bytes, NULL, stream});
+}
+
+cu_result cuMemAllocAsync_ptsz(cu_address *address, size_t bytes, cu_stream stream)
+{
+    return cuMemAllocAsync(address, bytes, per_thread(stream));
+}
+
+cu_result cuMemAllocFromPoolAsync(cu_address *address, size_t bytes, cu_pool pool, cu_stream stream)
+{
+    if (!pool)
+        return REAL(cuMemAllocFromPoolAsync, address, bytes, pool, stream);
+    return allocate((pool_request){address, bytes, pool, stream});
+}
+
+cu_result cuMemAllocFromPoolAsync_ptsz(cu_address *address, size_t bytes, cu_pool pool,
+                                       cu_stream stream)
+{
+    return cuMemAllocFromPoolAsync(address, bytes, pool, per_thread(stream));
+}
+
+/* It also takes memory from cuMemAlloc. */
+cu_result cuMemFreeAsync(cu_address address, cu_stream stream)
+{
+    note_free(stream);
+    block *freed = blocks_begin_free(address);
+    return blocks_end_free(freed, REAL(cuMemFreeAsync, address, stream));
+}
+
+cu_result cuMemFreeAsync_ptsz(cu_address address, cu_stream stream)
+{
+    return cuMemFreeAsync(address, per_thread(stream));
+}
+
+cu_result cuMemPoolCreate(cu_pool *pool, const cu_pool_options *options)
+{
+    cu_result result = REAL(cuMemPoolCreate, pool, options);
+    if (result != CU_OK)
+        return result;
+    bool is_managed = options->type == CU_ALLOCATION_MANAGED;
+    account *owner = NULL;
+    if (options->location.type == CU_LOCATION_DEVICE)
+        owner = account_of(options->location.id);
+    else if (is_managed)
+        owner = account_of_context();
+    if (!owner)
+        return result;
+    accounts_lock();
+    bool is_known = reservoir_open(owner, *pool, is_managed ? CHARGE_UNLISTED : CHARGE_LISTED);
+    accounts_unlock();
+    if (!is_known)
+        (void)REAL(cuMemPoolDestroy, *pool);
+    return is_known ? CU_OK : CU_E_OUT_OF_MEMORY;
+}
+
+/* The lock is held so that no refresh asks about a pool that has just gone. What is still
+ * allocated from the pool outlives it, and turns up as overhead. */
+cu_result cuMemPoolDestroy(cu_pool pool)
+{
+    real_cuda();
+    accounts_lock();
+    reservoir *self = pool ? reservoir_find(NULL, pool) : NULL;
+    cu_result result = REAL(cuMemPoolDestroy, pool);
+    if (self && result == CU_OK) {
+        account *owner = self->account;
+        reservoir_close(self);
+        account_reconcile(owner);
+    }
+    accounts_unlock();
+    return result;
+}
+
+cu_result cuMemPoolTrimTo(cu_pool pool, size_t keep_bytes)
+{
+    cu_result result = REAL(cuMemPoolTrimTo, pool, keep_bytes);
+    accounts_upkeep();
+    return result;
+}
