@@ -14,6 +14,20 @@ static const char usage[] =
     "  --gpu ID   only this device: an index, a UUID or its start, or host:SIZE\n"
     "             (default: VRAMLET_DEVICE, else all)\n";
 
+/* Printable ASCII only, since terminals obey control characters that JSON lets through. Jansson can
+ * escape all of them but this one. */
+static int print_json(const char *text, size_t length, void *unused)
+{
+    (void)unused;
+    for (size_t i = 0; i < length; i++) {
+        if (text[i] == '\x7f')
+            fputs("\\u007F", stdout);
+        else
+            putchar(text[i]);
+    }
+    return 0;
+}
+
 int command_status(int argc, char **argv)
 {
     static const struct option options[] = {{"json", no_argument, NULL, 'j'},
@@ -38,9 +52,8 @@ int command_status(int argc, char **argv)
     json_t *report;
     if (report_make(device_selector(selector), &report) != VRL_OK)
         return say_error(EXIT_FAILURE);
-    /* ASCII only, since some terminals obey control characters that JSON would let through. */
     if (as_json)
-        json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
+        json_dump_callback(report, print_json, NULL, JSON_COMPACT | JSON_ENSURE_ASCII);
     else
         report_print(report, stdout);
     json_decref(report);

@@ -124,7 +124,7 @@ static void end_needs(const executable *self, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         reservoir *memory = reservoir_find(self->needs.items[i].account, NULL);
-        reservoir_end_growth(memory);
+        reservoir_end_growth(memory, self->needs.items[i].bytes);
         jobs_note_peak(memory->account->uuid);
     }
 }

@@ -127,7 +127,7 @@ static bool is_capturing(cu_stream stream)
 }
 
 /* Charges what a large request will add to the pool. False if that does not fit. */
-static bool begin_growth(reservoir *self, const pool_request *request, bool *is_growing)
+static bool begin_growth(reservoir *self, const pool_request *request, uint64_t *growth)
 {
     uint64_t used = 0;
     accounts_lock();
@@ -135,27 +135,27 @@ static bool begin_growth(reservoir *self, const pool_request *request, bool *is_
     (void)REAL(cuMemPoolGetAttribute, self->pool, CU_POOL_USED_BYTES, &used);
     uint64_t reusable =
         is_all_freed_on(request->stream) ? sub_or_zero(self->reserved_bytes, used) : 0;
-    uint64_t growth = round_up(sub_or_zero(request->bytes, reusable), POOL_STEP_BYTES);
-    *is_growing = growth > 0 && reservoir_begin_growth(self, growth);
+    *growth = round_up(sub_or_zero(request->bytes, reusable), POOL_STEP_BYTES);
+    bool fits = *growth == 0 || reservoir_begin_growth(self, *growth);
     accounts_unlock();
-    return growth == 0 || *is_growing;
+    return fits;
 }
 
 /* False if the request does not fit the budget; else *result is the driver's. `mode` is the
  * program's capture mode, under which its own call must run. */
 static bool attempt(reservoir *self, const pool_request *request, int mode, cu_result *result)
 {
-    bool is_growing = false;
+    uint64_t growth = 0;
     if (request->bytes > POOL_STEP_BYTES && !is_capturing(request->stream) &&
-        !begin_growth(self, request, &is_growing))
+        !begin_growth(self, request, &growth))
         return false;
     capture_restore(mode);
     *result = pass_on(request);
     capture_relax();
 
     accounts_lock();
-    if (is_growing)
-        reservoir_end_growth(self);
+    if (growth > 0)
+        reservoir_end_growth(self, growth);
     else
         reservoir_refresh(self);
     /* A captured request takes nothing until its graph is launched. */

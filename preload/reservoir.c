@@ -17,7 +17,8 @@ reservoir *reservoir_find(const account *owner, cu_pool pool)
 
 static void set_charge(reservoir *self)
 {
-    uint64_t bytes = max_u64(self->reserved_bytes, self->promised_bytes);
+    self->base_bytes = min_u64(self->base_bytes, self->reserved_bytes);
+    uint64_t bytes = max_u64(self->reserved_bytes, self->base_bytes + self->promised_bytes);
     account_correct(self->account, self->kind, self->charged_bytes, bytes);
     self->charged_bytes = bytes;
 }
@@ -82,18 +83,18 @@ bool reservoir_begin_growth(reservoir *self, uint64_t bytes)
 {
     if (!account_try_take(self->account, self->kind, bytes))
         return false;
+    self->base_bytes = self->charged_bytes - self->promised_bytes;
+    self->promised_bytes += bytes;
     self->charged_bytes += bytes;
-    self->promised_bytes = self->charged_bytes;
-    self->growing++;
     self->account->in_flight++;
     return true;
 }
 
-void reservoir_end_growth(reservoir *self)
+void reservoir_end_growth(reservoir *self, uint64_t bytes)
 {
     self->account->in_flight--;
-    if (--self->growing == 0)
-        self->promised_bytes = 0;
+    self->promised_bytes -= bytes;
+    self->base_bytes += bytes; /* the refresh takes back what it did not grow by */
     reservoir_refresh(self);
 }
 

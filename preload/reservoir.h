@@ -13,8 +13,8 @@ typedef struct reservoir {
     uint64_t reserved_bytes; /* at the latest refresh */
     uint64_t charged_bytes;
     uint64_t checked_bytes; /* the most that has been found to fit the budget */
-    /* While calls that may grow it are under way, it is charged at least `promised_bytes`. */
-    unsigned growing;
+    /* While calls that may grow it are under way, it is charged at least the sum of these. */
+    uint64_t base_bytes;
     uint64_t promised_bytes;
     struct reservoir *next;
 } reservoir;
@@ -29,7 +29,7 @@ void reservoir_refresh(reservoir *self);
 
 /* Charges growth ahead of the call that causes it. Follow a success with reservoir_end_growth(). */
 bool reservoir_begin_growth(reservoir *self, uint64_t bytes);
-void reservoir_end_growth(reservoir *self);
+void reservoir_end_growth(reservoir *self, uint64_t bytes);
 
 /* After a refresh: whether what it has grown by is within the budget. */
 bool reservoir_check(reservoir *self);

@@ -148,7 +148,10 @@ static void hang_bell(holding *self, int folder_fd)
     if (is_file_at(self->bell_fd, folder_fd, name) || mkfifoat(folder_fd, name, 0600) != 0)
         return;
     replace_fd(&self->bell_fd, private_open(folder_fd, name, O_RDWR | O_NONBLOCK | O_NOFOLLOW, 0));
-    fchmod(self->bell_fd, SHARED_MODE);
+    if (self->bell_fd < 0)
+        unlinkat(folder_fd, name, 0);
+    else
+        fchmod(self->bell_fd, SHARED_MODE);
 }
 
 vrl_status holding_publish(holding *self, int folder_fd)

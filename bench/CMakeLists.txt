@@ -1,0 +1,4 @@
+foreach(name stamp lease_cost)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE core)
+endforeach()

@@ -1,0 +1,38 @@
+"""What the benchmarks share: where the build is, a ledger of their own, and the verdicts."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+BUILD = Path(os.environ.get("VRAMLET_BUILD", Path(__file__).parents[1] / "build")).resolve()
+VRAMLET = str(BUILD / "vramlet")
+MIB = 1 << 20
+GIB = 1 << 30
+
+missed: list[str] = []
+
+
+def report(figure: str, target: str = "", is_met: bool = True) -> None:
+    print(f"{figure}  [{'met' if is_met else 'MISSED'}: {target}]" if target else figure, flush=True)
+    if not is_met:
+        missed.append(figure)
+
+
+def under_run(size: str, *command: str | Path) -> list[str]:
+    return [VRAMLET, "run", "--vram", size, "--", *map(str, command)]
+
+
+def run_parts(*parts: Callable[[Path], None]) -> None:
+    """Runs those that the command line names, or all. It fails if a target is missed."""
+    by_name = {part.__name__: part for part in parts}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"there is no part {', '.join(unknown)}; there are {', '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        print(f"\n== {name}", flush=True)
+        # On the file system where the real ledger is.
+        with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="vramlet-bench-") as folder:
+            os.environ |= {"VRAMLET_DIR": f"{folder}/ledger", "VRAMLET_CONFIG": os.devnull}
+            by_name[name](Path(folder))
+    sys.exit(f"\n{len(missed)} target(s) missed" if missed else 0)

@@ -1,0 +1,185 @@
+"""The cap on a real, otherwise idle card. Usage: gpu.py [PART...]
+
+It needs PyTorch, CuPy, JAX and nvidia-ml-py, and its sizes suit an 80 GB card.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import pynvml
+
+from common import BUILD, GIB, MIB, report, run_parts, under_run
+
+WORKLOADS = Path(__file__).with_name("workloads")
+TORCH_ALLOCATORS = {
+    "default": {},
+    "expandable segments": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    "cudaMallocAsync": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+}
+
+
+class Job:
+    def __init__(self, folder: Path, command: list[str], environment: dict[str, str]) -> None:
+        self.log = folder / f"{time.monotonic_ns()}.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                command,
+                env=os.environ | environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                bufsize=1,
+            )
+
+    def tell(self, line: str = "") -> None:
+        print(line, file=self.process.stdin)
+
+    def hear(self) -> str:
+        line = self.process.stdout.readline() if self.process.stdout else ""
+        if not line:
+            raise ChildProcessError(f"{self.process.args!r}: {self.log.read_text()[-1500:]}")
+        return line.strip()
+
+    def finish(self) -> int:
+        self.process.communicate("\n")
+        return self.process.returncode
+
+
+def workload(name: str, argument: str, budget: str | None) -> list[str]:
+    command = [sys.executable, str(WORKLOADS / name), argument]
+    return under_run(budget, *command) if budget else command
+
+
+class Watch(threading.Thread):
+    """NVML's figure for each process, sampled from outside about every millisecond."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.card = pynvml.nvmlDeviceGetHandleByIndex(0)
+        self.peaks: dict[int, int] = defaultdict(int)
+        self.parents: dict[int, int] = {}
+        self.is_over = threading.Event()
+        self.start()
+
+    def run(self) -> None:
+        while not self.is_over.wait(0.001):
+            for each in pynvml.nvmlDeviceGetComputeRunningProcesses(self.card):
+                if each.pid not in self.parents:
+                    stat = Path(f"/proc/{each.pid}/stat").read_text()
+                    self.parents[each.pid] = int(stat.rpartition(")")[2].split()[1])
+                wrapper = self.parents[each.pid]
+                self.peaks[wrapper] = max(self.peaks[wrapper], each.usedGpuMemory or 0)
+
+    def peak_of(self, job: Job) -> int:
+        """For a job under `vramlet run`."""
+        time.sleep(0.02)
+        return self.peaks[job.process.pid]
+
+
+def budgets(folder: Path) -> None:
+    cases = [(f"PyTorch, {name}", "torch", extra) for name, extra in TORCH_ALLOCATORS.items()]
+    cases += [("CuPy", "cupy", {}), ("JAX", "jax", {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.99"})]
+    watch = Watch()
+    jobs = [
+        (name, gib * GIB, Job(folder, workload("fill.py", framework, f"{gib}G"), extra))
+        for name, framework, extra in cases
+        for gib in (2, 10)
+    ]
+    contexts = []
+    for _, _, job in jobs:
+        job.hear()
+        contexts.append(watch.peak_of(job))
+        job.tell()
+    for (name, budget, job), context in zip(jobs, contexts, strict=True):
+        usable, shown = map(int, job.hear().split())
+        peak = watch.peak_of(job)
+        unusable = (budget - context - usable) / budget
+        figure = (
+            f"{name}, {budget // GIB} GiB: peak {(peak - budget) // MIB:+} MiB; context "
+            f"{context // MIB} MiB, arrays {usable // MIB} MiB, unusable {unusable:.1%}; "
+            f"it saw {shown // MIB} MiB"
+        )
+        is_met = job.finish() == 0 and 0 < peak <= budget + 64 * MIB and unusable <= 0.05
+        report(figure, "at most +64 MiB and 5%", is_met and shown <= budget)
+    watch.is_over.set()
+
+
+def six_jobs(folder: Path) -> None:
+    watch = Watch()
+    total = pynvml.nvmlDeviceGetMemoryInfo(watch.card).total
+    began = time.monotonic()
+    jobs = [Job(folder, workload("train.py", "large", "33G"), {}) for _ in range(6)]
+    finished = sum(job.finish() == 0 for job in jobs)
+    need = sum(map(watch.peak_of, jobs)) / total
+    figure = f"under run: {finished} of 6 finish in {time.monotonic() - began:.0f} s"
+    report(f"{figure}; they need {need:.2f} x the card", "all, at 2 x", finished == 6 and need >= 2)
+    watch.is_over.set()
+
+    jobs = [Job(folder, workload("train.py", "large", None), {}) for _ in range(6)]
+    dead = sum(job.finish() != 0 and "out of memory" in job.log.read_text() for job in jobs)
+    report(f"without it: {dead} of 6 die out of memory", "some die", dead > 0)
+
+
+def step_time(folder: Path) -> None:
+    pairs = {
+        name: [Job(folder, workload("train.py", "steps", budget), extra) for budget in (None, "10G")]
+        for name, extra in TORCH_ALLOCATORS.items()
+    }
+    everyone = [job for pair in pairs.values() for job in pair]
+    for job in everyone:
+        job.tell()
+    for job in everyone:
+        job.hear()
+    for name, pair in pairs.items():
+        times: dict[Job, list[float]] = {job: [] for job in pair}
+        # In turns, with the order swapped each round, so that both see the same clocks and heat.
+        for turn in range(24):
+            for job in pair[:: 1 if turn % 2 else -1]:
+                job.tell()
+                times[job].append(1000 * float(job.hear()))
+        plain, capped = (statistics.median(times[job]) for job in pair)
+        figure = f"{name}: plain {plain:.2f} ms, capped {capped:.2f} ms, {capped / plain - 1:+.2%}"
+        report(figure, "within 1%", capped <= 1.01 * plain)
+    for job in everyone:
+        job.finish()
+
+
+def call_cost(folder: Path) -> None:
+    client = str(BUILD / "tests/gpu_client")
+    pair = [Job(folder, command, {}) for command in ([client], under_run("4G", client))]
+
+    def seconds_for(job: Job, order: str) -> float:
+        began = time.perf_counter()
+        job.tell(order)
+        if job.hear() != "0":
+            raise ChildProcessError(order)
+        return time.perf_counter() - began
+
+    for job in pair:
+        job.hear()
+        seconds_for(job, "context")
+        seconds_for(job, "keep_pool")
+    for name, route, size, rounds in [
+        ("cuMemAlloc and free, 16 to 64 MiB", "alloc", 64 * MIB, 200),
+        ("cuMemAllocAsync and free, up to 1 MiB", "async", MIB, 50000),
+        ("cuMemAllocAsync and free, 64 to 256 MiB", "async", 256 * MIB, 50000),
+    ]:
+        order = f"churn {route} {size} {rounds} 1"
+        turns = [[seconds_for(job, order) / rounds for job in pair] for _ in range(7)]
+        plain, capped = (1e6 * statistics.median(each) for each in zip(*turns, strict=True))
+        report(f"{name}: plain {plain:.2f} us, capped {capped:.2f} us")
+    for job in pair:
+        job.finish()
+
+
+if __name__ == "__main__":
+    pynvml.nvmlInit()
+    os.environ["VRAMLET_DEVICE"] = "0"
+    run_parts(budgets, six_jobs, step_time, call_cost)

@@ -1,0 +1,74 @@
+"""Allocates until it is refused, then computes on all of it. Usage: fill.py torch|cupy|jax
+
+It prints "started" once it has a context and waits for a line; at the end it prints how many bytes
+of arrays it holds, and the card's size as the framework saw it.
+"""
+
+import contextlib
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import Any
+
+MIB = 1 << 20
+
+
+def start_context() -> None:
+    """Through the driver, so that it can be measured before any framework has allocated."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    if driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0):
+        sys.exit("no context")
+    print("started", flush=True)
+    input()
+
+
+def take_all(allocate: Callable[[int], Any], refusal: type[Exception]) -> list[Any]:
+    arrays = []
+    for size in (256 * MIB, 32 * MIB):
+        with contextlib.suppress(refusal):
+            while True:
+                arrays.append(allocate(size))
+    return arrays
+
+
+def fill_torch() -> tuple[int, int]:
+    import torch
+
+    arrays = take_all(
+        lambda size: torch.empty(size, dtype=torch.uint8, device="cuda"), torch.OutOfMemoryError
+    )
+    # The first kernels load only now, with the budget spent: the hard case for the cap.
+    for array in arrays:
+        array.fill_(3).mul_(2)
+    if any(array[-1].item() != 6 for array in arrays):
+        sys.exit("wrong result")
+    return sum(map(len, arrays)), torch.cuda.get_device_properties(0).total_memory
+
+
+def fill_cupy() -> tuple[int, int]:
+    import cupy
+
+    arrays = take_all(lambda size: cupy.empty(size, cupy.uint8), cupy.cuda.memory.OutOfMemoryError)
+    for array in arrays:
+        array.fill(3)
+        array *= 2
+    if any(array[-1].item() != 6 for array in arrays):
+        sys.exit("wrong result")
+    return sum(map(len, arrays)), cupy.cuda.Device().mem_info[1]
+
+
+def fill_jax() -> tuple[int, int]:
+    import jax
+
+    arrays = take_all(
+        lambda size: jax.numpy.full(size, 6, "uint8").block_until_ready(), jax.errors.JaxRuntimeError
+    )
+    if jax.device_get(arrays[-1])[-1] != 6:
+        sys.exit("wrong result")
+    return sum(map(len, arrays)), jax.devices()[0].memory_stats()["bytes_limit"]
+
+
+if __name__ == "__main__":
+    start_context()
+    print(*{"torch": fill_torch, "cupy": fill_cupy, "jax": fill_jax}[sys.argv[1]](), flush=True)
+    input()

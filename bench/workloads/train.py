@@ -1,0 +1,54 @@
+"""Plain PyTorch training. Usage: train.py large|steps
+
+large: an MLP whose activations take about a third of an 80 GB card, for a few seconds.
+steps: a 6-layer transformer. For each line of input it trains, and prints the median step time.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+
+def trainer(model: nn.Module, inputs: torch.Tensor) -> Callable[[], float]:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = nn.functional.mse_loss(model(inputs), inputs)
+        loss.backward()
+        optimizer.step()
+        return float(loss.item())
+
+    return step
+
+
+def train_large() -> None:
+    layers = [part for _ in range(8) for part in (nn.Linear(2048, 2048), nn.GELU())]
+    inputs = torch.randn(400_000, 2048, dtype=torch.bfloat16)
+    step = trainer(nn.Sequential(*layers).bfloat16(), inputs)
+    deadline = time.monotonic() + 4
+    while time.monotonic() < deadline:
+        step()
+
+
+def train_on_request() -> None:
+    layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
+    inputs = torch.randn(16, 1024, 1024, dtype=torch.bfloat16)
+    step = trainer(nn.TransformerEncoder(layer, 6).bfloat16(), inputs)
+    for _ in sys.stdin:
+        times = []
+        for _ in range(5):
+            began = time.perf_counter()
+            step()
+            times.append(time.perf_counter() - began)
+        print(statistics.median(times), flush=True)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    torch.set_default_device("cuda")
+    {"large": train_large, "steps": train_on_request}[sys.argv[1]]()

@@ -1,0 +1,144 @@
+// Compiles only if our declarations of the driver's and NVML's interfaces agree with NVIDIA's.
+#include <cstddef>
+#include <type_traits>
+
+template <class T> constexpr size_t width()
+{
+    if constexpr (std::is_void_v<T>)
+        return 0;
+    else
+        return sizeof(T);
+}
+
+// What a parameter is to the calling convention, and how wide a number it points to.
+template <class T> constexpr size_t shape()
+{
+    using target = std::remove_cv_t<std::remove_pointer_t<T>>;
+    constexpr bool is_number = std::is_arithmetic_v<target> || std::is_enum_v<target>;
+    if constexpr (std::is_pointer_v<T> && is_number)
+        return 100 + width<target>();
+    else
+        return std::is_pointer_v<T> ? 100 : sizeof(T);
+}
+
+template <class R, class... A, class S, class... B>
+constexpr bool agree(R (*)(A...), S (*)(B...))
+{
+    if constexpr (sizeof...(A) != sizeof...(B))
+        return false;
+    else
+        return sizeof(R) == sizeof(S) && ((shape<A>() == shape<B>()) && ...);
+}
+
+#define SAME(ours, theirs) static_assert((long)(ours) == (long)(theirs), #ours)
+#define SAME_SIZE(ours, theirs) SAME(sizeof(ours), sizeof(theirs))
+#define SAME_FIELD(ours, field, theirs, their_field)                                               \
+    SAME(offsetof(ours, field), offsetof(theirs, their_field));                                    \
+    SAME_SIZE(ours::field, theirs::their_field)
+
+#ifdef CHECK_CUDA
+#define __CUDA_API_VERSION_INTERNAL // for the older versions of each call
+#include <cudaTypedefs.h>
+
+#include "driver/calls.h"
+
+#if CUDA_VERSION < 13000
+#error "the check needs the headers of CUDA 13 or later"
+#endif
+
+#define X(symbol, name, since, flavour, parameters)                                                \
+    static_assert(agree((cu_result(*) parameters) nullptr, (PFN_##name##_v##since##flavour) nullptr), #symbol);
+CUDA_ALL_CALLS(X)
+
+SAME(CU_E_INVALID_VALUE, CUDA_ERROR_INVALID_VALUE);
+SAME(CU_E_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
+SAME(CU_E_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED);
+SAME(CU_E_NO_DEVICE, CUDA_ERROR_NO_DEVICE);
+SAME(CU_E_INVALID_DEVICE, CUDA_ERROR_INVALID_DEVICE);
+SAME(CU_E_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT);
+SAME(CU_E_NOT_FOUND, CUDA_ERROR_NOT_FOUND);
+SAME(CU_E_NOT_READY, CUDA_ERROR_NOT_READY);
+SAME(CU_E_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED);
+SAME(CU_E_CAPTURE_UNSUPPORTED, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+SAME(CU_E_CAPTURE_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+SAME(CU_ATTRIBUTE_INTEGRATED, CU_DEVICE_ATTRIBUTE_INTEGRATED);
+SAME(CU_ATTRIBUTE_VIRTUAL_MEMORY, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+SAME(CU_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED);
+SAME(CU_ALLOCATION_MANAGED, CU_MEM_ALLOCATION_TYPE_MANAGED);
+SAME(CU_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE);
+SAME(CU_LOCATION_HOST_NUMA, CU_MEM_LOCATION_TYPE_HOST_NUMA);
+SAME(CU_SHARE_AS_DESCRIPTOR, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+SAME(CU_ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+SAME(CU_POOL_RELEASE_THRESHOLD, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+SAME(CU_POOL_RESERVED_BYTES, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+SAME(CU_POOL_USED_BYTES, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+SAME(CU_GRAPH_RESERVED_BYTES, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT);
+SAME(CU_NODE_ALLOCATION, CU_GRAPH_NODE_TYPE_MEM_ALLOC);
+SAME(CU_NODE_CHILD_GRAPH, CU_GRAPH_NODE_TYPE_GRAPH);
+SAME(CU_INSTANTIATE_UPLOAD, CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
+SAME(CU_CAPTURE_MODE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL);
+SAME(CU_CAPTURE_MODE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
+SAME(CU_RESOLVE_LEGACY_STREAM, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+SAME(CU_RESOLVE_PER_THREAD_STREAM, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+SAME(CU_LIMIT_STACK_BYTES, CU_LIMIT_STACK_SIZE);
+SAME(CU_ARRAY_LAYERED, CUDA_ARRAY3D_LAYERED);
+SAME(CU_ARRAY_CUBEMAP, CUDA_ARRAY3D_CUBEMAP);
+SAME(CU_ARRAY_SPARSE, CUDA_ARRAY3D_SPARSE);
+SAME(CU_ARRAY_DEFERRED, CUDA_ARRAY3D_DEFERRED_MAPPING);
+SAME(CU_FORMAT_UINT16, CU_AD_FORMAT_UNSIGNED_INT16);
+SAME(CU_FORMAT_UINT32, CU_AD_FORMAT_UNSIGNED_INT32);
+SAME(CU_FORMAT_INT16, CU_AD_FORMAT_SIGNED_INT16);
+SAME(CU_FORMAT_INT32, CU_AD_FORMAT_SIGNED_INT32);
+SAME(CU_FORMAT_HALF, CU_AD_FORMAT_HALF);
+SAME(CU_FORMAT_FLOAT, CU_AD_FORMAT_FLOAT);
+
+SAME_SIZE(cu_uuid, CUuuid);
+SAME_FIELD(cu_location, id, CUmemLocation, id);
+SAME_SIZE(cu_segment_options, CUmemAllocationProp);
+SAME_FIELD(cu_segment_options, share_as, CUmemAllocationProp, requestedHandleTypes);
+SAME_FIELD(cu_segment_options, location, CUmemAllocationProp, location);
+SAME_SIZE(cu_access, CUmemAccessDesc);
+SAME_FIELD(cu_access, flags, CUmemAccessDesc, flags);
+SAME_SIZE(cu_pool_options, CUmemPoolProps);
+SAME_FIELD(cu_pool_options, location, CUmemPoolProps, location);
+SAME_SIZE(cu_allocation_node, CUDA_MEM_ALLOC_NODE_PARAMS);
+SAME_FIELD(cu_allocation_node, bytes, CUDA_MEM_ALLOC_NODE_PARAMS, bytesize);
+SAME_FIELD(cu_allocation_node, address, CUDA_MEM_ALLOC_NODE_PARAMS, dptr);
+SAME_SIZE(cu_instantiate_options, CUDA_GRAPH_INSTANTIATE_PARAMS);
+SAME_FIELD(cu_instantiate_options, upload_stream, CUDA_GRAPH_INSTANTIATE_PARAMS, hUploadStream);
+SAME_SIZE(cu_shape_2d, CUDA_ARRAY_DESCRIPTOR);
+SAME_FIELD(cu_shape_2d, channels, CUDA_ARRAY_DESCRIPTOR, NumChannels);
+SAME_SIZE(cu_shape_3d, CUDA_ARRAY3D_DESCRIPTOR);
+SAME_FIELD(cu_shape_3d, format, CUDA_ARRAY3D_DESCRIPTOR, Format);
+SAME_FIELD(cu_shape_3d, flags, CUDA_ARRAY3D_DESCRIPTOR, Flags);
+#endif
+
+#ifdef CHECK_NVML
+#define NVML_NO_UNVERSIONED_FUNC_DEFS // for the older versions of each call
+#include <nvml.h>
+
+#include "device/cuda/nvml_api.h"
+
+#define X(symbol, parameters)                                                                      \
+    static_assert(agree((ml_result(*) parameters) nullptr, &symbol), #symbol);
+NVML_HOOKED_CALLS(X)
+NVML_OTHER_CALLS(X)
+
+SAME(ML_E_UNINITIALIZED, NVML_ERROR_UNINITIALIZED);
+SAME(ML_E_INVALID_ARGUMENT, NVML_ERROR_INVALID_ARGUMENT);
+SAME(ML_E_NOT_SUPPORTED, NVML_ERROR_NOT_SUPPORTED);
+SAME(ML_E_NOT_FOUND, NVML_ERROR_NOT_FOUND);
+SAME(ML_E_INSUFFICIENT_SIZE, NVML_ERROR_INSUFFICIENT_SIZE);
+SAME(ML_E_DRIVER_NOT_LOADED, NVML_ERROR_DRIVER_NOT_LOADED);
+SAME(ML_E_FUNCTION_NOT_FOUND, NVML_ERROR_FUNCTION_NOT_FOUND);
+SAME(ML_E_VERSION_MISMATCH, NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
+SAME(ML_MEMORY_V2, nvmlMemory_v2);
+
+SAME_SIZE(ml_memory, nvmlMemory_t);
+SAME_FIELD(ml_memory, free, nvmlMemory_t, free);
+SAME_SIZE(ml_memory_v2, nvmlMemory_v2_t);
+SAME_FIELD(ml_memory_v2, reserved, nvmlMemory_v2_t, reserved);
+SAME_FIELD(ml_memory_v2, free, nvmlMemory_v2_t, free);
+SAME_SIZE(ml_process, nvmlProcessInfo_v2_t);
+SAME_FIELD(ml_process, used_bytes, nvmlProcessInfo_v2_t, usedGpuMemory);
+#endif

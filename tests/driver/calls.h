@@ -1,0 +1,44 @@
+/* The driver's calls that tests make and the product does not, and the test driver's own. */
+#ifndef VRL_TESTS_DRIVER_CALLS_H
+#define VRL_TESTS_DRIVER_CALLS_H
+
+#include "device/cuda/api.h"
+
+#include <stdbool.h>
+
+/* clang-format off */
+#define CUDA_TEST_CALLS(X) \
+    X(cuCtxSetCurrent, cuCtxSetCurrent, 4000, , (cu_context)) \
+    X(cuStreamCreate, cuStreamCreate, 2000, , (cu_stream *, unsigned)) \
+    X(cuStreamDestroy_v2, cuStreamDestroy, 4000, , (cu_stream)) \
+    X(cuStreamQuery, cuStreamQuery, 2000, , (cu_stream)) \
+    X(cuLaunchHostFunc, cuLaunchHostFunc, 10000, , (cu_stream, void (*)(void *), void *)) \
+    X(cuEventCreate, cuEventCreate, 2000, , (cu_event *, unsigned)) \
+    X(cuEventRecord, cuEventRecord, 2000, , (cu_event, cu_stream)) \
+    X(cuEventQuery, cuEventQuery, 2000, , (cu_event)) \
+    X(cuEventDestroy_v2, cuEventDestroy, 4000, , (cu_event)) \
+    X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, , (cu_stream, int)) \
+    X(cuStreamEndCapture, cuStreamEndCapture, 10000, , (cu_stream, cu_graph *)) \
+    X(cuGraphDestroy, cuGraphDestroy, 10000, , (cu_graph)) \
+    X(cuMemPoolSetAttribute, cuMemPoolSetAttribute, 11020, , (cu_pool, int, void *)) \
+    X(cuDeviceSetMemPool, cuDeviceSetMemPool, 11020, , (cu_device, cu_pool))
+/* clang-format on */
+
+#define CUDA_ALL_CALLS(X) CUDA_HOOKED_CALLS(X) CUDA_OTHER_CALLS(X) CUDA_TEST_CALLS(X)
+
+#define CU_STREAM_NON_BLOCKING 1
+
+#ifndef __cplusplus
+#pragma GCC visibility push(default)
+#define X(symbol, name, since, flavour, parameters) cu_result symbol parameters;
+CUDA_ALL_CALLS(X)
+#undef X
+
+/* The Nth call from now that takes memory or addresses fails with out-of-memory. fake_disarm()
+ * says whether it did. To hold a stream's work pending, block in cuLaunchHostFunc. */
+void fake_fail_call(unsigned n);
+bool fake_disarm(void);
+#pragma GCC visibility pop
+#endif
+
+#endif

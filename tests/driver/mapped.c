@@ -1,0 +1,240 @@
+/* Virtual memory management. */
+#include "fake.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define RESERVED_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+typedef struct segment {
+    void *home;
+    uint64_t bytes;
+    int card; /* -1 on the host */
+    bool may_be_exported;
+    unsigned handles;
+    unsigned mappings;
+    unsigned export_ticket; /* plus one */
+    struct segment *next;
+} segment;
+
+/* A reservation, or a mapping inside one. */
+typedef struct span {
+    cu_address start;
+    uint64_t bytes;
+    segment *segment;
+    bool is_accessible;
+    struct span *next;
+} span;
+
+static segment *segments;
+static span *reservations;
+static span *mappings;
+
+static void *pointer(cu_address address)
+{
+    return (void *)(uintptr_t)address;
+}
+
+static span **find_span(span **link, cu_address start, uint64_t bytes)
+{
+    while (*link && ((*link)->start >= start + bytes || (*link)->start + (*link)->bytes <= start))
+        link = &(*link)->next;
+    return link;
+}
+
+static void add_span(span **list, cu_address start, uint64_t bytes, segment *backing)
+{
+    span *self = fake_new(sizeof *self);
+    *self = (span){.start = start, .bytes = bytes, .segment = backing, .next = *list};
+    *list = self;
+}
+
+static void remove_span(span **link)
+{
+    span *self = *link;
+    *link = self->next;
+    free(self);
+}
+
+static segment *find_segment(cu_segment handle)
+{
+    segment *self = segments;
+    while (self && ((uintptr_t)self != handle || self->handles == 0))
+        self = self->next;
+    return self;
+}
+
+static void drop_if_unused(segment *self)
+{
+    if (self->handles || self->mappings)
+        return;
+    segment **link = &segments;
+    while (*link != self)
+        link = &(*link)->next;
+    *link = self->next;
+    if (self->export_ticket)
+        books_hand_to_export(self->export_ticket - 1);
+    if (self->card >= 0)
+        books_give(self->card, LISTED, self->bytes);
+    munmap(self->home, self->bytes);
+    free(self);
+}
+
+cu_result cuMemGetAllocationGranularity(size_t *bytes, const cu_segment_options *options, int kind)
+{
+    ENTER(NEEDS_INIT);
+    *bytes = PAGE_BYTES;
+    return options && kind <= 1 ? CU_OK : CU_E_INVALID_VALUE;
+}
+
+cu_result cuMemAddressReserve(cu_address *address, size_t bytes, size_t alignment, cu_address hint,
+                              uint64_t flags)
+{
+    ENTER(MAY_BE_FAILED);
+    if (bytes == 0 || bytes % PAGE_BYTES || alignment > PAGE_BYTES || hint % PAGE_BYTES || flags)
+        return CU_E_INVALID_VALUE;
+    char *padded = mmap(NULL, bytes + PAGE_BYTES, PROT_NONE, RESERVED_FLAGS, -1, 0);
+    if (padded == MAP_FAILED)
+        return CU_E_OUT_OF_MEMORY;
+    *address = round_up((uintptr_t)padded, PAGE_BYTES);
+    add_span(&reservations, *address, bytes, NULL);
+    return CU_OK;
+}
+
+cu_result cuMemAddressFree(cu_address address, size_t bytes)
+{
+    ENTER(NEEDS_INIT);
+    span **link = find_span(&reservations, address, bytes);
+    if (!*link || (*link)->start != address || (*link)->bytes != bytes ||
+        *find_span(&mappings, address, bytes))
+        return CU_E_INVALID_VALUE;
+    munmap(pointer(address), bytes);
+    remove_span(link);
+    return CU_OK;
+}
+
+cu_result cuMemCreate(cu_segment *handle, size_t bytes, const cu_segment_options *options,
+                      uint64_t flags)
+{
+    ENTER(MAY_BE_FAILED);
+    if (!options || bytes == 0 || bytes % PAGE_BYTES || flags)
+        return CU_E_INVALID_VALUE;
+    bool is_on_card = options->location.type == CU_LOCATION_DEVICE;
+    int card = is_on_card ? fake_card(options->location.id) : -1;
+    if (is_on_card && card < 0)
+        return CU_E_INVALID_DEVICE;
+    if (is_on_card && !books_take(card, LISTED, bytes))
+        return CU_E_OUT_OF_MEMORY;
+    segment *self = fake_new(sizeof *self);
+    *self = (segment){.home = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                                   MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
+                      .bytes = bytes,
+                      .card = card,
+                      .may_be_exported = options->share_as == CU_SHARE_AS_DESCRIPTOR,
+                      .handles = 1,
+                      .next = segments};
+    segments = self;
+    *handle = (uintptr_t)self;
+    return CU_OK;
+}
+
+cu_result cuMemRelease(cu_segment handle)
+{
+    ENTER(NEEDS_INIT);
+    segment *self = find_segment(handle);
+    if (!self)
+        return CU_E_INVALID_VALUE;
+    self->handles--;
+    drop_if_unused(self);
+    return CU_OK;
+}
+
+cu_result cuMemMap(cu_address address, size_t bytes, size_t offset, cu_segment handle,
+                   uint64_t flags)
+{
+    ENTER(MAY_BE_FAILED);
+    segment *self = find_segment(handle);
+    const span *reserved = *find_span(&reservations, address, 1);
+    if (!self || !reserved || address + bytes > reserved->start + reserved->bytes ||
+        address % PAGE_BYTES || flags || *find_span(&mappings, address, bytes))
+        return CU_E_INVALID_VALUE;
+    if (offset || bytes != self->bytes)
+        return CU_E_NOT_SUPPORTED;
+    if (mremap(self->home, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, pointer(address)) == MAP_FAILED)
+        abort();
+    add_span(&mappings, address, bytes, self);
+    self->mappings++;
+    return CU_OK;
+}
+
+static bool cuts_a_mapping(cu_address address)
+{
+    const span *inside = *find_span(&mappings, address, 1);
+    return inside && inside->start != address;
+}
+
+cu_result cuMemUnmap(cu_address address, size_t bytes)
+{
+    ENTER(NEEDS_INIT);
+    if (!*find_span(&reservations, address, 1) || cuts_a_mapping(address) ||
+        cuts_a_mapping(address + bytes))
+        return CU_E_INVALID_VALUE;
+    for (span **link; *(link = find_span(&mappings, address, bytes));) {
+        segment *backing = (*link)->segment;
+        if (mmap(pointer((*link)->start), (*link)->bytes, PROT_NONE, RESERVED_FLAGS | MAP_FIXED, -1,
+                 0) == MAP_FAILED)
+            abort();
+        remove_span(link);
+        backing->mappings--;
+        drop_if_unused(backing);
+    }
+    return CU_OK;
+}
+
+cu_result cuMemSetAccess(cu_address address, size_t bytes, const cu_access *access, size_t count)
+{
+    ENTER(MAY_BE_FAILED);
+    for (cu_address at = address; at < address + bytes;) {
+        span *mapping = *find_span(&mappings, at, 1);
+        if (!mapping || count != 1)
+            return CU_E_INVALID_VALUE;
+        mapping->is_accessible = access->flags == CU_ACCESS_READ_WRITE;
+        at = mapping->start + mapping->bytes;
+    }
+    return CU_OK;
+}
+
+bool mapped_contains(cu_address address, size_t bytes)
+{
+    for (cu_address at = address; at < address + bytes;) {
+        const span *mapping = *find_span(&mappings, at, 1);
+        if (!mapping || !mapping->is_accessible)
+            return false;
+        at = mapping->start + mapping->bytes;
+    }
+    return true;
+}
+
+cu_result cuMemRetainAllocationHandle(cu_segment *handle, void *address)
+{
+    ENTER(NEEDS_INIT);
+    const span *mapping = *find_span(&mappings, (uintptr_t)address, 1);
+    if (!mapping)
+        return CU_E_INVALID_VALUE;
+    mapping->segment->handles++;
+    *handle = (uintptr_t)mapping->segment;
+    return CU_OK;
+}
+
+cu_result cuMemExportToShareableHandle(void *shared, cu_segment handle, int kind, uint64_t flags)
+{
+    ENTER(NEEDS_INIT);
+    segment *self = find_segment(handle);
+    if (!self || !self->may_be_exported || kind != CU_SHARE_AS_DESCRIPTOR || flags)
+        return CU_E_INVALID_VALUE;
+    if (self->export_ticket || self->card < 0)
+        return CU_E_NOT_SUPPORTED; /* a limit of the stand-in */
+    *(int *)shared = books_export(self->card, self->bytes, &self->export_ticket);
+    self->export_ticket++;
+    return CU_OK;
+}

@@ -1,0 +1,174 @@
+/* Streams and events. The only work is host functions, which run in order, each on a thread. */
+#include "fake.h"
+
+#include <stdlib.h>
+
+struct cu_event_object {
+    cu_stream stream;
+    uint64_t ticket;
+};
+
+typedef struct work {
+    cu_stream stream;
+    uint64_t ticket;
+    void (*function)(void *);
+    void *argument;
+} work;
+
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static cu_stream streams; /* never freed: events and pools may still name them */
+
+static cu_stream add_stream(void)
+{
+    cu_stream self = fake_new(sizeof *self);
+    *self = (struct cu_stream_object){.context = fake_context(), .next = streams};
+    return streams = self;
+}
+
+cu_stream fake_stream(cu_stream stream)
+{
+    static _Thread_local cu_stream of_thread[FAKE_MAX_CARDS];
+    if ((uintptr_t)stream > (uintptr_t)CU_STREAM_OF_THREAD)
+        return stream;
+    cu_context context = fake_context();
+    if (!context)
+        return NULL;
+    cu_stream *slot =
+        stream == CU_STREAM_OF_THREAD ? &of_thread[context->card] : &context->legacy_stream;
+    if (!*slot)
+        *slot = add_stream();
+    return *slot;
+}
+
+static void wait_for(cu_stream stream, uint64_t ticket)
+{
+    while (stream->completed < ticket)
+        pthread_cond_wait(&progress, &fake_mutex);
+}
+
+static void finish(cu_stream stream)
+{
+    wait_for(stream, stream->submitted);
+    pools_note_finished(stream);
+}
+
+cu_result cuStreamCreate(cu_stream *stream, unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    *stream = add_stream();
+    return flags <= CU_STREAM_NON_BLOCKING ? CU_OK : CU_E_INVALID_VALUE;
+}
+
+cu_result cuStreamDestroy_v2(cu_stream stream)
+{
+    ENTER(NEEDS_INIT);
+    return stream ? CU_OK : CU_E_INVALID_VALUE;
+}
+
+cu_result cuStreamGetCtx(cu_stream stream, cu_context *context)
+{
+    ENTER_STREAM(stream);
+    *context = stream->context;
+    return CU_OK;
+}
+
+static void *perform(void *argument)
+{
+    work *self = argument;
+    pthread_mutex_lock(&fake_mutex);
+    wait_for(self->stream, self->ticket - 1);
+    pthread_mutex_unlock(&fake_mutex);
+    self->function(self->argument);
+    pthread_mutex_lock(&fake_mutex);
+    self->stream->completed++;
+    free(self);
+    pthread_cond_broadcast(&progress);
+    pthread_mutex_unlock(&fake_mutex);
+    return NULL;
+}
+
+cu_result cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *argument)
+{
+    ENTER_STREAM(stream);
+    work *self = fake_new(sizeof *self);
+    *self = (work){stream, ++stream->submitted, function, argument};
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, perform, self) != 0)
+        abort();
+    pthread_detach(thread);
+    return CU_OK;
+}
+
+cu_result cuStreamQuery(cu_stream stream)
+{
+    ENTER_STREAM(stream);
+    return stream->completed == stream->submitted ? CU_OK : CU_E_NOT_READY;
+}
+
+cu_result cuStreamSynchronize(cu_stream stream)
+{
+    ENTER_STREAM(stream);
+    if (stream->capture) {
+        graph_invalidate(stream->capture);
+        return CU_E_CAPTURE_UNSUPPORTED;
+    }
+    finish(stream);
+    return CU_OK;
+}
+
+cu_result cuStreamSynchronize_ptsz(cu_stream stream)
+{
+    return cuStreamSynchronize(or_of_thread(stream));
+}
+
+cu_result cuCtxSynchronize_v2(cu_context context)
+{
+    ENTER(context ? NEEDS_INIT : NEEDS_CONTEXT);
+    for (cu_stream each = streams; each; each = each->next)
+        if (each->context == (context ? context : fake_context()))
+            finish(each);
+    return CU_OK;
+}
+
+cu_result cuCtxSynchronize(void)
+{
+    return cuCtxSynchronize_v2(NULL);
+}
+
+cu_result cuEventCreate(cu_event *event, unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    (void)flags;
+    *event = fake_new(sizeof **event);
+    return CU_OK;
+}
+
+cu_result cuEventRecord(cu_event event, cu_stream stream)
+{
+    ENTER_STREAM(stream);
+    *event = (struct cu_event_object){stream, stream->submitted};
+    return CU_OK;
+}
+
+cu_result cuEventQuery(cu_event event)
+{
+    ENTER(UNSAFE_IN_CAPTURE);
+    return !event->stream || event->stream->completed >= event->ticket ? CU_OK : CU_E_NOT_READY;
+}
+
+cu_result cuEventSynchronize(cu_event event)
+{
+    ENTER(UNSAFE_IN_CAPTURE);
+    if (event->stream)
+        wait_for(event->stream, event->ticket);
+    if (event->stream && event->stream->submitted == event->ticket)
+        pools_note_finished(event->stream);
+    return CU_OK;
+}
+
+cu_result cuEventDestroy_v2(cu_event event)
+{
+    ENTER(NEEDS_INIT);
+    free(event);
+    return CU_OK;
+}

@@ -1,0 +1,43 @@
+#ifndef VRL_TESTS_GPU_CLIENT_H
+#define VRL_TESTS_GPU_CLIENT_H
+
+#include "base/arith.h"
+#include "device/cuda/nvml_api.h"
+#include "driver/calls.h"
+
+typedef struct driver_calls {
+#define X(symbol, name, since, flavour, parameters) cu_result(*symbol) parameters;
+    CUDA_ALL_CALLS(X)
+#undef X
+} driver_calls;
+
+extern driver_calls cu;
+extern cu_device device;
+extern cu_stream streams[2];
+
+typedef struct taken {
+    cu_result (*give_back)(struct taken *self);
+    uint64_t bytes;
+    cu_address address;
+    cu_stream stream;
+    union {
+        cu_segment segment;
+        cu_array array;
+        cu_pool pool;
+        cu_exec exec;
+        cu_module module;
+        cu_context context;
+        int fd;
+    };
+} taken;
+
+typedef struct holdings {
+    taken items[512];
+    size_t count;
+} holdings;
+
+/* Takes about `bytes` of the card by one of the routes in gpu_routes.c. */
+cu_result take(holdings *into, const char *route, uint64_t bytes);
+cu_result give_back_all(holdings *held);
+
+#endif

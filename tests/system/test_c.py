@@ -1,0 +1,84 @@
+"""The tests that are written in C, and checks on what the build exports."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT
+
+UNITS = sorted(path.stem for path in (ROOT / "tests/unit").glob("*.c") if path.stem != "support")
+HEADER_FOLDERS = [
+    Path(folder)
+    for folder in os.environ.get("VRAMLET_NVIDIA_HEADERS", "").split(":")
+    + [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/include", "/usr/include"]
+    if folder
+]
+
+
+def output_of(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("name", UNITS)
+def test_unit(gpu, name):
+    output = output_of(PROGRAMS / "unit" / name, env=gpu.env)
+    assert "PASSED" in output
+    assert "SKIPPED" not in output
+
+
+def test_torture_finds_no_overcommit_stall_or_starvation(machine):
+    machine.settle("patience = 20ms\n")
+    grants = os.environ.get("TORTURE_GRANTS", "8000")
+    result = json.loads(output_of(PROGRAMS / "torture", grants, "1", env=machine.env))
+    assert result["grants"] >= int(grants)
+    assert result["fullest_mib"] >= 990
+    assert min(result["large_grants"], result["kills"], result["stops"]) >= 10
+
+
+def exports(library):
+    lines = output_of("nm", "--dynamic", "--defined-only", BUILD / library).splitlines()
+    return {line.split()[2].split("@")[0] for line in lines if line.split()[1] != "A"}
+
+
+def test_the_library_exports_its_headers_and_nothing_else():
+    headers = "".join(path.read_text() for path in (ROOT / "include/vramlet").glob("*.h"))
+    assert exports("libvramlet.so") == set(re.findall(r"^VRL_API [^(]*?(\w+)\(", headers, re.M))
+
+
+def test_the_preload_exports_only_what_it_replaces():
+    tables = "".join(path.read_text() for path in (ROOT / "src/device/cuda").glob("*api.h"))
+    hooked = "".join(re.findall(r"_HOOKED_CALLS\(X\) \\\n(.*?)\n\n", tables, re.S))
+    assert exports("libvramlet-preload.so") == {"dlsym", *re.findall(r"X\((\w+),", hooked)}
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer links its own runtime")
+@pytest.mark.parametrize("library", ["libvramlet.so", "libvramlet-preload.so"])
+def test_the_libraries_need_only_libc(library):
+    needed = set(re.findall(r"NEEDED.*\[(.*?)\.so", output_of("readelf", "-d", BUILD / library)))
+    assert "libc" in needed
+    assert all(name in ("libc", "libdl", "libpthread") or "ld-linux" in name for name in needed)
+
+
+@pytest.mark.real_too
+@pytest.mark.parametrize("header", ["cuda.h", "nvml.h"])
+def test_our_declarations_match_nvidias(header):
+    folders = [folder for folder in HEADER_FOLDERS if (folder / header).exists()]
+    if not folders or not shutil.which("c++"):
+        pytest.skip(f"it needs {header} and a C++ compiler; see VRAMLET_NVIDIA_HEADERS")
+    check = "-DCHECK_" + header[:4].upper()
+    source = ROOT / "tests/abi_check.cpp"
+    includes = [f"-I{folder}" for folder in (folders[0], ROOT / "src", ROOT / "tests")]
+    assert output_of("c++", "-std=c++17", "-fsyntax-only", "-w", check, *includes, source) == ""
+
+
+def test_the_manuals_c_example_runs(host):
+    source = (ROOT / "examples/reserve.c").read_text()
+    assert source.partition("*/\n")[2] in (ROOT / "docs/library.md").read_text()
+    assert "2 GiB reserved, 8 GiB available" in output_of(BUILD / "examples/reserve", env=host.env)

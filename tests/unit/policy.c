@@ -1,0 +1,316 @@
+/* The admission policy, on made-up books. Cards hold 100 bytes, of which 80 may be leased. */
+#include "support.h"
+
+#include "ledger/policy.h"
+
+#include <stdlib.h>
+
+#define TOTAL 100
+#define CAPACITY 80
+#define PATIENCE_NS (10 * MINUTE)
+#define MAX_CLAIMS 512
+#define CARD_A 1U
+#define CARD_B 2U
+
+/* Claims are ranked in the order that they are made. */
+static struct {
+    claim *made[MAX_CLAIMS];
+    size_t made_count;
+    claim *holders[MAX_CLAIMS];
+    queue_entry waiters[MAX_CLAIMS];
+    outside_use outside;
+    unsigned opened;
+    books in;
+} world;
+
+static const claim *open_waiter(void *context, size_t index)
+{
+    (void)context;
+    world.opened++;
+    return world.waiters[index].claim;
+}
+
+static int start_afresh(void **state)
+{
+    (void)state;
+    while (world.made_count > 0)
+        free(world.made[--world.made_count]);
+    world.outside = (outside_use){CARD_A, 0};
+    world.in = (books){.holders = world.holders, .waiters = world.waiters,
+                       .open_waiter = open_waiter, .outside = &world.outside, .outside_count = 1,
+                       .now_ns = DAY, .patience_ns = PATIENCE_NS};
+    return 0;
+}
+
+static claim *wish_on(unsigned cards, unsigned need, uint64_t bytes)
+{
+    claim *self = world.made[world.made_count++] = claim_new(2);
+    *self = (claim){.rank = {.arrival_ns = world.made_count, .id = world.made_count},
+                    .flags = CLAIM_WATCHES_DRIVER, .expiry_ns = 2 * DAY, .heartbeat_ns = DAY,
+                    .need = need};
+    for (uint32_t key = CARD_A; key <= CARD_B; key++)
+        if (cards & key)
+            self->cards[self->count++] =
+                (claim_card){.key = key, .total_bytes = TOTAL, .capacity_bytes = CAPACITY,
+                             .quota_bytes = CAPACITY, .budget_bytes = bytes};
+    return self;
+}
+
+static claim *wish(uint64_t bytes)
+{
+    return wish_on(CARD_A, 1, bytes);
+}
+
+static claim *holding(claim *self)
+{
+    return world.holders[world.in.holder_count++] = self;
+}
+
+static claim *waiting(claim *self)
+{
+    world.waiters[world.in.waiter_count++] =
+        (queue_entry){.name = claim_name_of(self, true), .claim = self};
+    return self;
+}
+
+static claim *impatient(claim *self)
+{
+    self->first_since_ns = DAY - PATIENCE_NS;
+    return waiting(self);
+}
+
+static claim *of_user(int64_t uid, claim *self)
+{
+    self->uid = uid;
+    self->cards[0].quota_bytes = 40;
+    return self;
+}
+
+static verdict decide(const claim *self)
+{
+    verdict result;
+    assert_ok(policy_decide(&world.in, self, &result));
+    assert_int_equal(result.chosen != 0, result.figures.obstacle == VRL_OBSTACLE_NONE);
+    return result;
+}
+
+#define assert_starts(self) assert_int_not_equal(decide(self).chosen, 0)
+#define assert_held_by(self, what) assert_int_equal(decide(self).figures.obstacle, VRL_OBSTACLE_##what)
+
+static void every_sum_is_granted_exactly_when_it_fits(void **state)
+{
+    for (uint64_t held = 0; held <= CAPACITY; held += 4) {
+        for (uint64_t outside = 0; outside <= TOTAL; outside += 5) {
+            for (uint64_t budget = 1; budget <= CAPACITY + 2; budget++) {
+                start_afresh(state);
+                holding(wish(held));
+                world.outside.bytes = outside;
+                verdict result = decide(wish(budget));
+                assert_int_equal(result.chosen != 0,
+                                 held + budget <= CAPACITY && held + budget + outside <= TOTAL);
+                assert_int_equal(result.figures.can_never_fit, budget > CAPACITY);
+            }
+        }
+    }
+}
+
+static void a_lease_is_charged_its_budget_or_use_and_once_expired_only_its_use(void **state)
+{
+    (void)state;
+    claim *holder = holding(wish(30));
+    holder->cards[0].reported_bytes = 50;
+    assert_int_equal(decide(wish(31)).figures.reserved_bytes, 50);
+    holder->cards[0].reported_bytes = 10;
+    assert_int_equal(decide(wish(51)).figures.reserved_bytes, 30);
+    holder->expiry_ns = DAY;
+    assert_starts(wish(70));
+    assert_held_by(wish(71), LEASES);
+}
+
+static void a_bid_counts_until_it_goes_stale(void **state)
+{
+    (void)state;
+    claim *bidder = holding(wish(0));
+    bidder->cards[0].bid_bytes = 60;
+    assert_held_by(wish(21), LEASES);
+    bidder->heartbeat_ns = DAY - BID_NS - 1;
+    assert_starts(wish(80));
+}
+
+static void a_waiter_that_fits_goes_before_later_claims_but_not_before_priority(void **state)
+{
+    (void)state;
+    const claim *first = waiting(wish(50));
+    claim *later = wish(40);
+    assert_held_by(later, QUEUE);
+    assert_ptr_equal(decide(later).kept_for, first);
+    assert_int_equal(decide(later).place, 2);
+    assert_starts(wish(30));
+    later->rank.priority = 1;
+    assert_starts(later);
+}
+
+static void small_jobs_fill_gaps_until_the_first_waiter_runs_out_of_patience(void **state)
+{
+    (void)state;
+    holding(wish(40));
+    claim *large = impatient(wish(60));
+    holding(wish(10));
+    large->first_since_ns++;
+    assert_starts(wish(30));
+    large->first_since_ns--;
+    assert_starts(wish(10));
+    assert_held_by(wish(11), QUEUE);
+}
+
+static void only_the_first_waiter_is_protected(void **state)
+{
+    (void)state;
+    holding(wish(40));
+    const claim *first = waiting(wish(50));
+    const claim *second = impatient(wish(80));
+    assert_true(decide(first).is_first);
+    assert_false(decide(second).is_first);
+    assert_starts(wish(40));
+}
+
+static void a_silent_waiter_blocks_nobody(void **state)
+{
+    (void)state;
+    claim *stopped = impatient(wish(80));
+    stopped->heartbeat_ns = DAY - SILENCE_NS;
+    assert_held_by(wish(1), QUEUE);
+    stopped->heartbeat_ns--;
+    assert_starts(wish(80));
+}
+
+static void a_waiter_that_cannot_fit_beside_a_service_blocks_nobody(void **state)
+{
+    (void)state;
+    claim *holder = holding(wish(30));
+    const claim *large = impatient(wish(60));
+    assert_held_by(wish(50), QUEUE);
+    holder->flags |= CLAIM_SERVICE;
+    assert_held_by(large, SERVICES);
+    assert_starts(wish(50));
+}
+
+static void memory_on_its_way_back_does_not_cost_a_waiter_its_protection(void **state)
+{
+    (void)state;
+    claim *large = impatient(wish(70));
+    world.outside.bytes = 50;
+    assert_true(decide(large).is_crowded_out);
+    large->crowded_since_ns = DAY - 2 * SECOND;
+    assert_held_by(wish(20), QUEUE);
+    large->crowded_since_ns = DAY - CROWDED_GRACE_NS - 1;
+    assert_starts(wish(20));
+}
+
+static void a_quota_binds_its_user_alone(void **state)
+{
+    (void)state;
+    holding(of_user(1, wish(30)));
+    assert_starts(of_user(1, wish(10)));
+    assert_held_by(of_user(1, wish(11)), QUOTA);
+    assert_true(decide(of_user(2, wish(41))).figures.can_never_fit);
+    impatient(of_user(1, wish(40)));
+    assert_held_by(of_user(1, wish(10)), QUEUE);
+    holding(of_user(2, wish(20)));
+    assert_starts(of_user(3, wish(30)));
+}
+
+static void several_cards_are_taken_all_or_none_and_the_emptiest_first(void **state)
+{
+    (void)state;
+    holding(wish(30));
+    assert_int_equal(decide(wish_on(CARD_A | CARD_B, 1, 10)).chosen, 2);
+    assert_int_equal(decide(wish_on(CARD_A | CARD_B, 2, 50)).chosen, 3);
+    assert_held_by(wish_on(CARD_A | CARD_B, 2, 51), LEASES);
+    claim *both = waiting(wish_on(CARD_A | CARD_B, 2, 60));
+    assert_starts(wish_on(CARD_B, 1, 80));
+    both->first_since_ns = DAY - PATIENCE_NS;
+    assert_held_by(wish_on(CARD_B, 1, 21), QUEUE);
+}
+
+static void a_waiter_for_any_card_keeps_only_one(void **state)
+{
+    (void)state;
+    holding(wish(40));
+    holding(wish_on(CARD_B, 1, 40));
+    impatient(wish_on(CARD_A | CARD_B, 1, 80));
+    assert_starts(wish(20));
+    holding(wish(20));
+    assert_starts(wish(20));
+    assert_held_by(wish_on(CARD_B, 1, 20), QUEUE);
+}
+
+static void a_long_queue_is_judged_by_its_names(void **state)
+{
+    (void)state;
+    holding(wish(70));
+    for (int i = 0; i < 300; i++)
+        waiting(wish(20));
+    const claim *last = wish(20);
+    world.opened = 0;
+    assert_int_equal(decide(last).place, 301);
+    assert_int_equal(world.opened, 1);
+}
+
+static void a_waiter_sleeps_behind_one_that_must_start_first(void **state)
+{
+    (void)state;
+    for (uint64_t bytes = 80; bytes > 72; bytes--) {
+        assert_null(policy_lookout(&world.in, wish(bytes)).leader);
+        waiting(wish(bytes));
+    }
+    lookout same = policy_lookout(&world.in, wish(75));
+    assert_ptr_equal(same.leader, &world.waiters[7]);
+    assert_false(same.must_poll);
+    assert_true(policy_lookout(&world.in, wish(1)).must_poll);
+    assert_null(policy_lookout(&world.in, wish_on(CARD_B, 1, 80)).leader);
+    world.waiters[7].claim->heartbeat_ns = 0;
+    assert_ptr_equal(policy_lookout(&world.in, wish(75)).leader, &world.waiters[6]);
+}
+
+static uint64_t outside_at(uint64_t driver_used_bytes)
+{
+    return policy_outside_bytes(world.holders, world.in.holder_count, CARD_A, driver_used_bytes);
+}
+
+static void a_lease_of_unknown_use_is_credited_only_with_growth_since_its_grant(void **state)
+{
+    (void)state;
+    claim *known = holding(wish(30));
+    known->flags |= CLAIM_REPORTS_USE;
+    known->cards[0].reported_bytes = 10;
+    assert_int_equal(outside_at(35), 25);
+    holding(wish(20))->cards[0].outside_bytes = 25;
+    assert_int_equal(outside_at(30), 20);
+    assert_int_equal(outside_at(35), 25);
+    assert_int_equal(outside_at(50), 25);
+    assert_int_equal(outside_at(60), 30);
+}
+
+int main(void)
+{
+#define TEST(test) cmocka_unit_test_setup_teardown(test, start_afresh, start_afresh)
+    const struct CMUnitTest tests[] = {
+        TEST(every_sum_is_granted_exactly_when_it_fits),
+        TEST(a_lease_is_charged_its_budget_or_use_and_once_expired_only_its_use),
+        TEST(a_bid_counts_until_it_goes_stale),
+        TEST(a_waiter_that_fits_goes_before_later_claims_but_not_before_priority),
+        TEST(small_jobs_fill_gaps_until_the_first_waiter_runs_out_of_patience),
+        TEST(only_the_first_waiter_is_protected),
+        TEST(a_silent_waiter_blocks_nobody),
+        TEST(a_waiter_that_cannot_fit_beside_a_service_blocks_nobody),
+        TEST(memory_on_its_way_back_does_not_cost_a_waiter_its_protection),
+        TEST(a_quota_binds_its_user_alone),
+        TEST(several_cards_are_taken_all_or_none_and_the_emptiest_first),
+        TEST(a_waiter_for_any_card_keeps_only_one),
+        TEST(a_long_queue_is_judged_by_its_names),
+        TEST(a_waiter_sleeps_behind_one_that_must_start_first),
+        TEST(a_lease_of_unknown_use_is_credited_only_with_growth_since_its_grant),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,124 @@
+/* The stored format. */
+#include "support.h"
+
+#include "base/text.h"
+#include "ledger/job.h"
+#include "ledger/record.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* As format 1 first wrote the sample below, in the folder /ledger. Every release must read it. */
+static const char format_1_name[] = "lease.1234567890.-5.1000.10737418241.b5fa82d168ef7dd9";
+static const char format_1_job[] = 
+    "2f6c6564676572:56524d4c01001a01c66991d1abbe505602fbffffffd202964900000000e803000000000000050"
+    "00000000000000b000000000000000c000000000000000d000000000000000e000000000000000f0000000000000"
+    "01000000000000000110000000000000012000000000000001300000000000000140000000000000002000000000"
+    "0000008747261696e20ff0a054750552d61000000000000000015000000000000001600000000000000170000000"
+    "00000000000008002000000180000000000000019000000000000001a00000000000000054750552d62010000000"
+    "00000001500000000000000160000000000000017000000000000000100008002000000180000000000000019000"
+    "000000000001a00000000000000,";
+
+static claim *sample(void)
+{
+    claim *self = claim_new(2);
+    *self = (claim){.rank = {.priority = -5, .arrival_ns = 1000, .id = 1234567890},
+                    .flags = CLAIM_SERVICE | CLAIM_TALLIED,
+                    .pid = 11, .keeper_pid = 12, .pid_namespace = 13, .lease_ns = 14,
+                    .expiry_ns = 15, .heartbeat_ns = 16, .first_since_ns = 17,
+                    .crowded_since_ns = 18, .start_unix_ns = 19, .expiry_unix_ns = 20,
+                    .need = 2, .task = "train \xff\n", .count = 2};
+    for (unsigned i = 0; i < 2; i++) {
+        self->cards[i] = (claim_card){.parent_id = i, .total_bytes = 21, .capacity_bytes = 22,
+                                      .quota_bytes = 23, .budget_bytes = 10 * GIB + i,
+                                      .bid_bytes = 24, .reported_bytes = 25, .outside_bytes = 26};
+        text_copy(self->cards[i].uuid, DEVICE_UUID_BYTES, i ? "GPU-b" : "GPU-a");
+        self->cards[i].key = card_key(self->cards[i].uuid, i);
+    }
+    return self;
+}
+
+static void format_1_reads_whole(void **state)
+{
+    (void)state;
+    claim *expected = sample();
+    job_chain chain;
+    assert_ok(job_chain_parse(format_1_job, &chain));
+    assert_int_equal(chain.count, 1);
+    assert_string_equal(chain.items[0].folder, "/ledger");
+    const claim *read = chain.items[0].claim;
+    assert_int_equal(rank_compare(&read->rank, &expected->rank), 0);
+    assert_memory_equal(&read->flags, &expected->flags, offsetof(claim, uid) - offsetof(claim, flags));
+    for (unsigned i = 0; i < 2; i++)
+        assert_memory_equal(&read->cards[i], &expected->cards[i], offsetof(claim_card, key) + 4);
+
+    claim_name name = claim_name_of(read, false);
+    assert_string_equal(RECORD_NAME(&name), format_1_name);
+    assert_true(record_name_parse(format_1_name, &name));
+    assert_string_equal(RECORD_NAME(&name), format_1_name);
+    job_chain_free(&chain);
+    free(expected);
+}
+
+static void any_flipped_bit_or_cut_is_found(void **state)
+{
+    (void)state;
+    claim *self = sample();
+    claim *read;
+    unsigned char bytes[RECORD_BODY_BYTES] = {0};
+    size_t length = record_encode(self, bytes);
+    assert_ok(record_decode(bytes, length, &read));
+    free(read);
+    for (size_t bit = 0; bit < 8 * length; bit++) {
+        bytes[bit / 8] ^= (unsigned char)(1 << bit % 8);
+        assert_status(record_decode(bytes, sizeof bytes, &read), VRL_E_INVALID);
+        bytes[bit / 8] ^= (unsigned char)(1 << bit % 8);
+    }
+    for (size_t cut = 0; cut < length; cut++)
+        assert_status(record_decode(bytes, cut, &read), VRL_E_INVALID);
+    free(self);
+}
+
+static void impossible_figures_are_refused_despite_a_good_checksum(void **state)
+{
+    (void)state;
+    for (int fault = 0; fault < 3; fault++) {
+        claim *self = sample();
+        claim *read;
+        unsigned char bytes[RECORD_BODY_BYTES];
+        self->cards[0].budget_bytes = fault == 0 ? UINT64_MAX : 1;
+        self->need = fault == 1 ? 3 : 1;
+        self->count = fault == 2 ? 0 : 2;
+        assert_status(record_decode(bytes, record_encode(self, bytes), &read), VRL_E_INVALID);
+        free(self);
+    }
+}
+
+static void foreign_names_are_not_records(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"lease.",
+                                        "lease.1.0.1.1.",
+                                        "lease.01.0.1.1.0123abcd",
+                                        "lease.1.-0.1.1.0123abcd",
+                                        "lease.1.0.1.1.0123abc",
+                                        "lease.1.0.1.1.0123abcd~",
+                                        "wait.1.0.1.99999999999999999999999.0123abcd",
+                                        "wait.1.1000001.1.1.0123abcd",
+                                        "bell.1"};
+    claim_name name;
+    assert_true(record_name_parse("lease.1.0.1.1.0123abcd", &name));
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        assert_false(record_name_parse(names[i], &name));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(format_1_reads_whole),
+        cmocka_unit_test(any_flipped_bit_or_cut_is_found),
+        cmocka_unit_test(impossible_figures_are_refused_despite_a_good_checksum),
+        cmocka_unit_test(foreign_names_are_not_records),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
