@@ -4,6 +4,7 @@ It needs PyTorch, CuPy, JAX and nvidia-ml-py, and its sizes suit an 80 GB card.
 """
 
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,11 @@ TORCH_ALLOCATORS = {
     "default": {},
     "expandable segments": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     "cudaMallocAsync": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+}
+# For each budget in GiB: the most that fits beside JAX's context and the headroom.
+JAX_SHARES = {
+    2: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.70"},
+    10: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.92"},
 }
 
 
@@ -58,12 +64,13 @@ def workload(name: str, argument: str, budget: str | None) -> list[str]:
 
 
 class Watch(threading.Thread):
-    """NVML's figure for each process, sampled from outside about every millisecond."""
+    """NVML's figure for each job under `vramlet run`, sampled from outside about every millisecond."""
 
     def __init__(self) -> None:
         super().__init__(daemon=True)
         self.card = pynvml.nvmlDeviceGetHandleByIndex(0)
         self.peaks: dict[int, int] = defaultdict(int)
+        self.latest: dict[int, int] = {}
         self.parents: dict[int, int] = {}
         self.is_over = threading.Event()
         self.start()
@@ -75,27 +82,31 @@ class Watch(threading.Thread):
                     stat = Path(f"/proc/{each.pid}/stat").read_text()
                     self.parents[each.pid] = int(stat.rpartition(")")[2].split()[1])
                 wrapper = self.parents[each.pid]
-                self.peaks[wrapper] = max(self.peaks[wrapper], each.usedGpuMemory or 0)
+                self.latest[wrapper] = each.usedGpuMemory or 0
+                self.peaks[wrapper] = max(self.peaks[wrapper], self.latest[wrapper])
+
+    def use_of(self, job: Job) -> int:
+        time.sleep(0.02)
+        return self.latest[job.process.pid]
 
     def peak_of(self, job: Job) -> int:
-        """For a job under `vramlet run`."""
         time.sleep(0.02)
         return self.peaks[job.process.pid]
 
 
 def budgets(folder: Path) -> None:
     cases = [(f"PyTorch, {name}", "torch", extra) for name, extra in TORCH_ALLOCATORS.items()]
-    cases += [("CuPy", "cupy", {}), ("JAX", "jax", {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.99"})]
+    cases += [("CuPy", "cupy", {}), ("JAX", "jax", {})]
     watch = Watch()
     jobs = [
-        (name, gib * GIB, Job(folder, workload("fill.py", framework, f"{gib}G"), extra))
+        (name, gib * GIB, Job(folder, workload("fill.py", framework, f"{gib}G"), extra | share))
         for name, framework, extra in cases
-        for gib in (2, 10)
+        for gib, share in JAX_SHARES.items()
     ]
     contexts = []
     for _, _, job in jobs:
         job.hear()
-        contexts.append(watch.peak_of(job))
+        contexts.append(watch.use_of(job))
         job.tell()
     for (name, budget, job), context in zip(jobs, contexts, strict=True):
         usable, shown = map(int, job.hear().split())
@@ -128,27 +139,28 @@ def six_jobs(folder: Path) -> None:
 
 
 def step_time(folder: Path) -> None:
-    pairs = {
-        name: [Job(folder, workload("train.py", "steps", budget), extra) for budget in (None, "10G")]
-        for name, extra in TORCH_ALLOCATORS.items()
-    }
-    everyone = [job for pair in pairs.values() for job in pair]
-    for job in everyone:
-        job.tell()
-    for job in everyone:
-        job.hear()
-    for name, pair in pairs.items():
-        times: dict[Job, list[float]] = {job: [] for job in pair}
-        # In turns, with the order swapped each round, so that both see the same clocks and heat.
-        for turn in range(24):
-            for job in pair[:: 1 if turn % 2 else -1]:
+    """A second plain process is the control: it shows what noise alone does to the figure."""
+    shuffler = random.Random(0)
+    for name, extra in TORCH_ALLOCATORS.items():
+        jobs = [Job(folder, workload("train.py", "steps", each), extra) for each in (None, None, "10G")]
+        times: dict[Job, list[float]] = {job: [] for job in jobs}
+        for job in jobs:
+            job.tell()
+        for job in jobs:
+            job.hear()
+        # Single steps in random order, since the card's clock moves with its power and heat.
+        for _ in range(200):
+            for job in shuffler.sample(jobs, len(jobs)):
                 job.tell()
                 times[job].append(1000 * float(job.hear()))
-        plain, capped = (statistics.median(times[job]) for job in pair)
-        figure = f"{name}: plain {plain:.2f} ms, capped {capped:.2f} ms, {capped / plain - 1:+.2%}"
+        plain, control, capped = (statistics.median(times[job]) for job in jobs)
+        figure = (
+            f"{name}: plain {plain:.2f} ms, capped {capped:.2f} ms, {capped / plain - 1:+.2%}; "
+            f"control {control / plain - 1:+.2%}"
+        )
         report(figure, "within 1%", capped <= 1.01 * plain)
-    for job in everyone:
-        job.finish()
+        for job in jobs:
+            job.finish()
 
 
 def call_cost(folder: Path) -> None:

@@ -10,9 +10,11 @@
 #include <string.h>
 #include <unistd.h>
 
-/* PyTorch's first kernel launch alone takes 92 MiB on an H100. */
+/* PyTorch's first kernel launch alone takes 92 MiB on an H100. Some always stays, because other
+ * growth, such as 70 MiB for its streams, may have spent the rest before that launch. */
 #define HEADROOM_PPM 30000
 #define MAX_HEADROOM_BYTES (256 * MIB)
+#define LASTING_HEADROOM_BYTES (32 * MIB)
 
 static job_chain chain;
 static member members[MAX_JOB_DEPTH];
@@ -71,7 +73,8 @@ static uint64_t limit_of(stake held, headroom keep)
     if (held.member->job->claim->flags & CLAIM_UNCAPPED)
         return UINT64_MAX;
     uint64_t kept = min_u64(share_of(budget_of(held), HEADROOM_PPM), MAX_HEADROOM_BYTES);
-    return budget_of(held) - (keep.is_kept ? sub_or_zero(kept, keep.spent_bytes) : 0);
+    kept -= min_u64(keep.spent_bytes, sub_or_zero(kept, LASTING_HEADROOM_BYTES));
+    return budget_of(held) - (keep.is_kept ? kept : 0);
 }
 
 static bool keep_up(member *job)

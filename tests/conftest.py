@@ -5,7 +5,13 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import IS_REAL, Machine  # noqa: E402
+from harness import IS_REAL, MIB, Machine, until  # noqa: E402
+
+DRIVER_BYTES = 490 * MIB  # what an idle H100 shows in use
+
+
+def is_idle(device):
+    return not device["outside"] and device["outside_bytes"] < DRIVER_BYTES
 
 
 @pytest.fixture
@@ -30,6 +36,7 @@ def gpu(machine):
     """One card: the test driver's, of 16 GiB, or the first real one."""
     if IS_REAL:
         machine.env["VRAMLET_DEVICE"] = "0"
+        until(lambda: is_idle(machine.device()))  # the last test's memory is on its way back
     else:
         machine.add_cards(16384)
     return machine

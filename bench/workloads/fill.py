@@ -1,11 +1,10 @@
 """Allocates until it is refused, then computes on all of it. Usage: fill.py torch|cupy|jax
 
-It prints "started" once it has a context and waits for a line; at the end it prints how many bytes
-of arrays it holds, and the card's size as the framework saw it.
+It prints "started" once the framework is up, with no array and no kernel run, and waits for a line.
+At the end it prints how many bytes of arrays it had, and the card's size as the framework saw it.
 """
 
 import contextlib
-import ctypes
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +12,7 @@ from typing import Any
 MIB = 1 << 20
 
 
-def start_context() -> None:
-    """Through the driver, so that it can be measured before any framework has allocated."""
-    driver = ctypes.CDLL("libcuda.so.1")
-    if driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0):
-        sys.exit("no context")
+def pause_for_measuring() -> None:
     print("started", flush=True)
     input()
 
@@ -34,6 +29,10 @@ def take_all(allocate: Callable[[int], Any], refusal: type[Exception]) -> list[A
 def fill_torch() -> tuple[int, int]:
     import torch
 
+    torch.empty(1, device="cuda")
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    pause_for_measuring()
     arrays = take_all(
         lambda size: torch.empty(size, dtype=torch.uint8, device="cuda"), torch.OutOfMemoryError
     )
@@ -48,6 +47,8 @@ def fill_torch() -> tuple[int, int]:
 def fill_cupy() -> tuple[int, int]:
     import cupy
 
+    cupy.cuda.Device().synchronize()
+    pause_for_measuring()
     arrays = take_all(lambda size: cupy.empty(size, cupy.uint8), cupy.cuda.memory.OutOfMemoryError)
     for array in arrays:
         array.fill(3)
@@ -60,6 +61,8 @@ def fill_cupy() -> tuple[int, int]:
 def fill_jax() -> tuple[int, int]:
     import jax
 
+    jax.devices()
+    pause_for_measuring()
     arrays = take_all(
         lambda size: jax.numpy.full(size, 6, "uint8").block_until_ready(), jax.errors.JaxRuntimeError
     )
@@ -69,6 +72,5 @@ def fill_jax() -> tuple[int, int]:
 
 
 if __name__ == "__main__":
-    start_context()
     print(*{"torch": fill_torch, "cupy": fill_cupy, "jax": fill_jax}[sys.argv[1]](), flush=True)
     input()

@@ -1,10 +1,9 @@
 """Plain PyTorch training. Usage: train.py large|steps
 
 large: an MLP whose activations take about a third of an 80 GB card, for a few seconds.
-steps: a 6-layer transformer. For each line of input it trains, and prints the median step time.
+steps: a 6-layer transformer. For each line of input it takes one step, and prints its time.
 """
 
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -40,12 +39,9 @@ def train_on_request() -> None:
     inputs = torch.randn(16, 1024, 1024, dtype=torch.bfloat16)
     step = trainer(nn.TransformerEncoder(layer, 6).bfloat16(), inputs)
     for _ in sys.stdin:
-        times = []
-        for _ in range(5):
-            began = time.perf_counter()
-            step()
-            times.append(time.perf_counter() - began)
-        print(statistics.median(times), flush=True)
+        began = time.perf_counter()
+        step()
+        print(time.perf_counter() - began, flush=True)
 
 
 if __name__ == "__main__":
