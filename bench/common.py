@@ -15,7 +15,9 @@ missed: list[str] = []
 
 
 def report(figure: str, target: str = "", is_met: bool = True) -> None:
-    print(f"{figure}  [{'met' if is_met else 'MISSED'}: {target}]" if target else figure, flush=True)
+    print(
+        f"{figure}  [{'met' if is_met else 'MISSED'}: {target}]" if target else figure, flush=True
+    )
     if not is_met:
         missed.append(figure)
 

@@ -142,7 +142,9 @@ def step_time(folder: Path) -> None:
     """A second plain process is the control: it shows what noise alone does to the figure."""
     shuffler = random.Random(0)
     for name, extra in TORCH_ALLOCATORS.items():
-        jobs = [Job(folder, workload("train.py", "steps", each), extra) for each in (None, None, "10G")]
+        jobs = [
+            Job(folder, workload("train.py", "steps", each), extra) for each in (None, None, "10G")
+        ]
         times: dict[Job, list[float]] = {job: [] for job in jobs}
         for job in jobs:
             job.tell()

@@ -50,7 +50,10 @@ class Queue:
     def add(self) -> None:
         self.jobs.append(
             subprocess.Popen(
-                self.command, stdin=self.job_input, stdout=self.job_output, stderr=subprocess.DEVNULL
+                self.command,
+                stdin=self.job_input,
+                stdout=self.job_output,
+                stderr=subprocess.DEVNULL,
             )
         )
 

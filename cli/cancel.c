@@ -53,8 +53,9 @@ static vrl_status leave_mail(const target *self, const char *file, const claim *
     if (geteuid() != 0 && found->uid != geteuid()) {
         char owner[USER_NAME_BYTES];
         user_name(found->uid, owner);
-        return FAIL(VRL_E_PERMISSION, "%" PRIu64 " belongs to %s; only its owner or root may cancel",
-                    self->id, owner);
+        return FAIL(VRL_E_PERMISSION,
+                    "%" PRIu64 " belongs to %s; only its owner or root may cancel", self->id,
+                    owner);
     }
     *out_fd = private_open(self->folder_fd, file, O_RDWR | O_NONBLOCK | O_NOFOLLOW, 0);
     /* It may have been swapped for a link to somebody else's file since it was read. */

@@ -204,7 +204,7 @@ static vrl_status add_claimed_devices(json_t *devices)
     if (status == VRL_OK)
         status = folder_open(folder, &folder_fd);
     if (status == VRL_OK)
-        status = scan_take(folder_fd, NULL, 0, &claims);
+        status = scan_take(folder_fd, NULL, 0, SCAN_RECORDS, &claims);
     for (size_t i = 0; i < claims.holders.count && status == VRL_OK; i++)
         status = add_cards_of(claims.holders.items[i], devices);
     for (size_t i = 0; i < claims.waiters.count && status == VRL_OK; i++)

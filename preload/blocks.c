@@ -166,8 +166,9 @@ cu_result cuMemAllocPitch_v2(cu_address *address, size_t *pitch, size_t width_by
     uint64_t bytes = mul_or_max(round_up(width_bytes, SMALL_ALIGNMENT), height);
     if (!begin_alloc(&linear_blocks, CHARGE_LISTED, bytes, &self))
         return CU_E_OUT_OF_MEMORY;
-    return end_linear(
-        self, REAL(cuMemAllocPitch_v2, address, pitch, width_bytes, height, element_bytes), address);
+    return end_linear(self,
+                      REAL(cuMemAllocPitch_v2, address, pitch, width_bytes, height, element_bytes),
+                      address);
 }
 
 /* In full, wherever its pages are: any of them can move to the card with no call. */

@@ -111,8 +111,8 @@ static reservoir *find_reservoir(const pool_request *request)
 {
     cu_pool pool = request->pool;
     cu_device device;
-    if (!pool &&
-        (!find_device(request->stream, &device) || REAL(cuDeviceGetMemPool, &pool, device) != CU_OK))
+    if (!pool && (!find_device(request->stream, &device) ||
+                  REAL(cuDeviceGetMemPool, &pool, device) != CU_OK))
         return NULL;
     accounts_lock();
     reservoir *self = reservoir_find(NULL, pool);

@@ -18,7 +18,12 @@ typedef struct hook {
 
 static const hook hooks[] = {
 #define X(symbol, name, since, flavour, parameters)                                                \
-    {#symbol, (void *)symbol, CUDA_LIBRARY, #name, since, sizeof "" #flavour > 1,                  \
+    {#symbol,                                                                                      \
+     (void *)symbol,                                                                               \
+     CUDA_LIBRARY,                                                                                 \
+     #name,                                                                                        \
+     since,                                                                                        \
+     sizeof "" #flavour > 1,                                                                       \
      offsetof(cuda_api, symbol)},
     CUDA_HOOKED_CALLS(X)
 #undef X
@@ -50,7 +55,8 @@ static bool answer_lookup(void *library, const char *name, symbol_lookup lookup,
     if (real && *answer == real)
         *answer = entry->replacement;
     else if (!real && *answer == entry->replacement)
-        *answer = lookup(RTLD_NEXT, name); /* a program that probes for CUDA must not find it here */
+        *answer =
+            lookup(RTLD_NEXT, name); /* a program that probes for CUDA must not find it here */
     return true;
 }
 

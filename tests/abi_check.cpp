@@ -21,8 +21,7 @@ template <class T> constexpr size_t shape()
         return std::is_pointer_v<T> ? 100 : sizeof(T);
 }
 
-template <class R, class... A, class S, class... B>
-constexpr bool agree(R (*)(A...), S (*)(B...))
+template <class R, class... A, class S, class... B> constexpr bool agree(R (*)(A...), S (*)(B...))
 {
     if constexpr (sizeof...(A) != sizeof...(B))
         return false;
@@ -47,7 +46,9 @@ constexpr bool agree(R (*)(A...), S (*)(B...))
 #endif
 
 #define X(symbol, name, since, flavour, parameters)                                                \
-    static_assert(agree((cu_result(*) parameters) nullptr, (PFN_##name##_v##since##flavour) nullptr), #symbol);
+    static_assert(                                                                                 \
+        agree((cu_result(*) parameters) nullptr, (PFN_##name##_v##since##flavour) nullptr),        \
+        #symbol);
 CUDA_ALL_CALLS(X)
 
 SAME(CU_E_INVALID_VALUE, CUDA_ERROR_INVALID_VALUE);

@@ -64,7 +64,8 @@ def fill_jax() -> tuple[int, int]:
     jax.devices()
     pause_for_measuring()
     arrays = take_all(
-        lambda size: jax.numpy.full(size, 6, "uint8").block_until_ready(), jax.errors.JaxRuntimeError
+        lambda size: jax.numpy.full(size, 6, "uint8").block_until_ready(),
+        jax.errors.JaxRuntimeError,
     )
     if jax.device_get(arrays[-1])[-1] != 6:
         sys.exit("wrong result")

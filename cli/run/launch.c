@@ -28,7 +28,8 @@ static vrl_status find_preload(char out[PATH_MAX])
         return FAIL_ERRNO("cannot find " PRELOAD_NAME ": /proc/self/exe");
     *strrchr(own, '/') = '\0';
     if (strpbrk(own, ":;"))
-        return FAIL(VRL_E_INVALID, "the loader cannot preload from %.400s, for its ':' or ';'", own);
+        return FAIL(VRL_E_INVALID, "the loader cannot preload from %.400s, for its ':' or ';'",
+                    own);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         *out = '\0';
         text_append(out, PATH_MAX, "%s%s/" PRELOAD_NAME, own, places[i]);

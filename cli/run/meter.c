@@ -57,6 +57,7 @@ bool meter_read(meter *self, holding *lease)
         has_fallen |=
             reported < card->reported_bytes && counted + card->reported_bytes > card->budget_bytes;
         card->reported_bytes = reported;
+        card->tally_bytes = after.bytes;
         own->flags |= has_stranger && state->had_stranger ? CLAIM_ESCAPED : 0;
         state->uncounted_bytes = uncounted;
         state->had_stranger = has_stranger;

@@ -19,7 +19,8 @@ typedef struct meter {
 
 meter meter_make(const device_list *devices, const claim *own);
 
-/* Puts its findings in the lease's claim, without publishing them. True if the job's charge fell. */
+/* Puts its findings in the lease's claim, without publishing them. True if the job's charge fell.
+ */
 bool meter_read(meter *self, holding *lease);
 
 uint64_t meter_peak_bytes(const meter *self, const holding *lease, unsigned card);

@@ -30,7 +30,7 @@ typedef struct run {
     vrl_ledger *ledger;
     bool is_on_terminal;
 
-    int command_fault; /* an exit code */
+    int command_fault;   /* an exit code */
     uint64_t told_place; /* 0 if it did not have to wait */
     uint64_t told_ns;
     char told_summary[EXPLANATION_BYTES];
@@ -53,7 +53,8 @@ static vrl_status prepare(run *self)
                     self->options.cards, self->devices.count == 1 ? "is" : "are",
                     self->devices.count);
 
-    vrl_ledger_options options = {.struct_size = sizeof options, .lease_ns = self->options.lease_ns};
+    vrl_ledger_options options = {.struct_size = sizeof options,
+                                  .lease_ns = self->options.lease_ns};
     status = ledger_open_devices(self->devices.items, self->devices.count, &options, &self->ledger);
     self->launch.command = self->options.command;
     return status == VRL_OK ? launch_prepare(&self->launch, !self->devices.items[0]->is_host)
@@ -99,9 +100,9 @@ static vrl_status take_lease(run *self, vrl_lease_id *out_id)
     if (asked.need == 0)
         asked.need = device_selector_is_any(options->selector) ? 1 : self->ledger->count;
     for (unsigned i = 0; i < self->ledger->count; i++) {
-        vrl_status status = vrl_size_parse(options->takes_all ? "100%" : options->vram,
-                                           self->ledger->cards[i].capacity_bytes,
-                                           &asked.budget_bytes[i]);
+        vrl_status status =
+            vrl_size_parse(options->takes_all ? "100%" : options->vram,
+                           self->ledger->cards[i].capacity_bytes, &asked.budget_bytes[i]);
         if (status != VRL_OK)
             return status;
     }

@@ -91,7 +91,8 @@ static bool reap(supervisor *self)
 {
     int wait_status;
     struct rusage usage;
-    for (pid_t pid; (pid = wait4(-1, &wait_status, WNOHANG | WUNTRACED | WCONTINUED, &usage)) > 0;) {
+    for (pid_t pid;
+         (pid = wait4(-1, &wait_status, WNOHANG | WUNTRACED | WCONTINUED, &usage)) > 0;) {
         relay_note_child(&self->relay, pid, wait_status);
         if (pid == self->relay.job && (WIFEXITED(wait_status) || WIFSIGNALED(wait_status))) {
             self->outcome.wait_status = wait_status;

@@ -26,9 +26,10 @@ typedef struct unit {
 } unit;
 
 static const unit size_units[] = {
-    {" b byte bytes ", 1},         {" k kb ki kib ", KIB},       {" m mb mi mib ", MIB},
-    {" g gb gi gib ", GIB},        {" t tb ti tib ", GIB * KIB}, {" p pb pi pib ", GIB * MIB},
-    {" e eb ei eib ", GIB * GIB},  {NULL, 0},
+    {" b byte bytes ", 1},        {" k kb ki kib ", KIB},
+    {" m mb mi mib ", MIB},       {" g gb gi gib ", GIB},
+    {" t tb ti tib ", GIB * KIB}, {" p pb pi pib ", GIB * MIB},
+    {" e eb ei eib ", GIB * GIB}, {NULL, 0},
 };
 
 static const unit time_units[] = {

@@ -43,6 +43,43 @@ static vrl_status decide(bid *self, const claim *wish)
     return policy_decide(&in, wish, &self->result);
 }
 
+/* Names overstate what is held, so a grant by them stands, and a refusal is judged anew. Waiters
+ * need the records too: by names, one that fits might seem not to, and be passed. */
+static vrl_status decide_or_read_on(bid *self, const claim *wish)
+{
+    const scan *claims = &self->view->scan;
+    if (claims->depth == SCAN_NAMES) {
+        bool is_behind_a_waiter =
+            self->heeds_queue && claims->waiters.count > 0 &&
+            rank_compare(&claims->waiters.items[0].name.rank, &wish->rank) < 0;
+        vrl_status status = is_behind_a_waiter ? VRL_OK : decide(self, wish);
+        if (status != VRL_OK || (!is_behind_a_waiter && self->result.chosen))
+            return status;
+        status = survey_refresh(self->view, SCAN_RECORDS);
+        if (status != VRL_OK)
+            return status;
+    }
+    return decide(self, wish);
+}
+
+/* Names do not say whose a lease is. */
+static scan_depth depth_for_checking(const claim *wish)
+{
+    for (unsigned i = 0; i < wish->count; i++)
+        if (card_has_quota(&wish->cards[i]))
+            return SCAN_RECORDS;
+    return SCAN_NAMES;
+}
+
+/* Nor what it uses, which a driver's figure and a choice between cards depend on. A waiter's looks
+ * mostly end in a refusal. */
+static scan_depth depth_for_looking(const claim *wish, bool is_first_look)
+{
+    return is_first_look && wish->count == 1 && !(wish->flags & CLAIM_WATCHES_DRIVER)
+               ? depth_for_checking(wish)
+               : SCAN_RECORDS;
+}
+
 static vrl_status write_record(const bid *self, bool may_be_missing)
 {
     profile *times = &self->view->ledger->profile;
@@ -84,9 +121,9 @@ static vrl_status contest(bid *self, bool *is_won)
 {
     vrl_status status = publish_bid(self);
     if (status == VRL_OK)
-        status = survey_refresh(self->view);
+        status = survey_refresh(self->view, depth_for_checking(self->wish));
     if (status == VRL_OK)
-        status = decide(self, self->wish);
+        status = decide_or_read_on(self, self->wish);
     if (status != VRL_OK || !self->result.chosen)
         return status;
     status = confirm_bid(self);
@@ -182,13 +219,13 @@ vrl_status admit_new(survey *view, claim *wish, bool will_wait, holding *lease, 
     vrl_status status;
     unsigned attempt = 0;
     do {
-        status = survey_take(view);
+        status = survey_take(view, depth_for_looking(wish, wish->rank.id == 0));
         while (status == VRL_OK && wish->rank.id == 0) {
             vrl_lease_id id = LOWEST_ID + random_u64() % ID_RANGE;
             wish->rank.id = survey_has_id(view, id) ? 0 : id;
         }
         if (status == VRL_OK)
-            status = decide(&self, wish);
+            status = decide_or_read_on(&self, wish);
         if (status == VRL_OK && self.result.chosen)
             status = bid_for_chosen(&self, wish);
         else if (will_wait)
@@ -213,7 +250,7 @@ vrl_status admit_more(survey *view, holding *lease, uint64_t budget_bytes, verdi
     vrl_status status;
     unsigned attempt = 0;
     do {
-        status = survey_take(view);
+        status = survey_take(view, SCAN_RECORDS);
         if (status == VRL_OK)
             status = decide(&self, wish);
         if (status == VRL_OK && self.result.chosen)

@@ -57,13 +57,43 @@ bool holding_is_published(const holding *self, int folder_fd)
     return is_file_at(self->fd, folder_fd, RECORD_NAME(&self->name));
 }
 
+#define GROWN_NAME(self, bytes) grown_name((self), (bytes), (char[RECORD_NAME_BYTES]){0})
+
+static const char *grown_name(const holding *self, uint64_t bytes, char out[RECORD_NAME_BYTES])
+{
+    claim_name name = self->name;
+    name.bytes = bytes;
+    return record_name_format(&name, out);
+}
+
+static bool has_its_grown_names(const holding *self, int folder_fd)
+{
+    const uint64_t grown[] = {self->earliest_grown_bytes, self->latest_grown_bytes};
+    for (size_t i = 0; i < COUNT_OF(grown); i++)
+        if (grown[i] && !is_file_at(self->fd, folder_fd, GROWN_NAME(self, grown[i])))
+            return false;
+    return true;
+}
+
+/* Others charge a lease by its names when they do not read it, or cannot. So one of them must cover
+ * its budget, its bid and its use. Returns the size that a new name needs, or 0. */
+static uint64_t unnamed_charge(const holding *self)
+{
+    uint64_t bytes = claim_name_of(self->claim, false).bytes;
+    for (unsigned i = 0; i < self->claim->count; i++)
+        bytes = max_u64(bytes, card_use_bytes(&self->claim->cards[i]));
+    bool is_named = bytes <= self->name.bytes || bytes <= self->earliest_grown_bytes ||
+                    bytes <= self->latest_grown_bytes;
+    return is_named || self->role != ROLE_KEEPER ? 0 : bytes;
+}
+
 bool holding_is_intact(const holding *self, int folder_fd)
 {
     unsigned char expected[RECORD_BODY_BYTES];
     unsigned char found[RECORD_BODY_BYTES];
     size_t length = record_encode(self->claim, expected);
-    return holding_is_published(self, folder_fd) &&
-           pread(self->fd, found, length, 0) == (ssize_t)length &&
+    return holding_is_published(self, folder_fd) && has_its_grown_names(self, folder_fd) &&
+           unnamed_charge(self) == 0 && pread(self->fd, found, length, 0) == (ssize_t)length &&
            memcmp(expected, found, length) == 0;
 }
 
@@ -116,28 +146,26 @@ static bool create(holding *self, int folder_fd)
     return false;
 }
 
-static claim_name grown_name(const holding *self, uint64_t bytes)
+static void drop_grown_name(const holding *self, int folder_fd, uint64_t *bytes)
 {
-    claim_name name = self->name;
-    name.bytes = bytes;
-    return name;
+    if (*bytes)
+        unlinkat(folder_fd, GROWN_NAME(self, *bytes), 0);
+    *bytes = 0;
 }
 
-/* A damaged record is charged by its name, so a larger budget needs a name that says so. */
-static bool name_the_budget(holding *self, int folder_fd, bool is_new_file)
+static bool name_the_charge(holding *self, int folder_fd)
 {
-    uint64_t bytes = claim_name_of(self->claim, false).bytes;
-    if (bytes <= max_u64(self->name.bytes, is_new_file ? 0 : self->grown_bytes))
+    if (!has_its_grown_names(self, folder_fd)) {
+        drop_grown_name(self, folder_fd, &self->earliest_grown_bytes);
+        drop_grown_name(self, folder_fd, &self->latest_grown_bytes);
+    }
+    uint64_t bytes = unnamed_charge(self);
+    if (bytes == 0)
         return true;
-    claim_name old = grown_name(self, self->grown_bytes);
-    claim_name wanted = grown_name(self, bytes);
-    if (self->grown_bytes == bytes)
-        unlinkat(folder_fd, RECORD_NAME(&old), 0);
-    if (linkat(folder_fd, RECORD_NAME(&self->name), folder_fd, RECORD_NAME(&wanted), 0) != 0)
+    if (linkat(folder_fd, RECORD_NAME(&self->name), folder_fd, GROWN_NAME(self, bytes), 0) != 0)
         return false;
-    if (self->grown_bytes && self->grown_bytes != bytes)
-        unlinkat(folder_fd, RECORD_NAME(&old), 0);
-    self->grown_bytes = bytes;
+    drop_grown_name(self, folder_fd, &self->latest_grown_bytes);
+    *(self->earliest_grown_bytes ? &self->latest_grown_bytes : &self->earliest_grown_bytes) = bytes;
     return true;
 }
 
@@ -162,7 +190,7 @@ vrl_status holding_publish(holding *self, int folder_fd)
         return FAIL_ERRNO("cannot put a record in the ledger's folder");
     if (self->role == ROLE_WAITER)
         hang_bell(self, folder_fd);
-    else if (!name_the_budget(self, folder_fd, is_new_file))
+    else if (!name_the_charge(self, folder_fd))
         return FAIL_ERRNO("cannot add a name to the ledger's record");
     return is_written ? VRL_OK : holding_store(self);
 }
@@ -171,12 +199,13 @@ void holding_withdraw(holding *self, const char *folder)
 {
     if (self->bell_fd >= 0)
         folder_remove(folder, RECORD_BELL_NAME(self->name.rank.id));
-    if (self->grown_bytes) {
-        claim_name grown = grown_name(self, self->grown_bytes);
-        folder_remove(folder, RECORD_NAME(&grown));
-    }
+    /* The smallest name first, so that those that are left still cover the charge. */
     if (self->fd >= 0)
         folder_remove(folder, RECORD_NAME(&self->name));
+    if (self->earliest_grown_bytes)
+        folder_remove(folder, GROWN_NAME(self, self->earliest_grown_bytes));
+    if (self->latest_grown_bytes)
+        folder_remove(folder, GROWN_NAME(self, self->latest_grown_bytes));
     holding_close(self);
 }
 

@@ -15,7 +15,10 @@ typedef struct holding {
     holding_role role;
     /* Never changes, because a scan could miss a file that is renamed while it reads. */
     claim_name name;
-    uint64_t grown_bytes; /* in a second name, once the budget has outgrown the first; or 0 */
+    /* Further names, or 0, for a charge that has outgrown the first. The earliest stays, so that a
+     * scan always sees that the lease has grown; the latest says how far. */
+    uint64_t earliest_grown_bytes;
+    uint64_t latest_grown_bytes;
     unsigned seat;
     int fd;
     /* A waiter's pipe. Nothing is sent: those behind it wake when it closes. */

@@ -50,7 +50,8 @@ static vrl_status read_options(const vrl_ledger_options *given, vrl_ledger_optio
         return FAIL(VRL_E_INVALID, "vrl_ledger_options has an unknown flag");
     double factor = out->reserve_factor;
     if (factor != 0 && !(factor >= 1.0 / WHOLE_PPM && factor <= 1))
-        return FAIL(VRL_E_INVALID, "reserve_factor is %g: it must be above 0 and at most 1", factor);
+        return FAIL(VRL_E_INVALID, "reserve_factor is %g: it must be above 0 and at most 1",
+                    factor);
     return VRL_OK;
 }
 

@@ -31,9 +31,9 @@ static bool looks_overcommitted(const survey *view)
  * one. A total that is still over after several readings is real. */
 vrl_status listing_survey(survey *view)
 {
-    vrl_status status = survey_take(view);
+    vrl_status status = survey_take(view, SCAN_RECORDS);
     for (int attempt = 0; attempt < 8 && status == VRL_OK && looks_overcommitted(view); attempt++)
-        status = survey_take(view);
+        status = survey_take(view, SCAN_RECORDS);
     return status;
 }
 

@@ -26,8 +26,9 @@ lookout policy_lookout(const books *in, const claim *self)
     uint64_t own_bytes = claim_name_of(self, true).bytes;
     for (size_t i = ahead; i-- > 0;) {
         const claim_name *name = &in->waiters[i].name;
-        const claim *waiter =
-            name->bytes <= own_bytes && claim_shares_card(self, name) ? books_open_if_awake(in, i) : NULL;
+        const claim *waiter = name->bytes <= own_bytes && claim_shares_card(self, name)
+                                  ? books_open_if_awake(in, i)
+                                  : NULL;
         if (waiter && always_goes_first(waiter, self))
             return (lookout){.leader = &in->waiters[i]};
     }

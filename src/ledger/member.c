@@ -50,9 +50,8 @@ static void join_or_revive(holding *lease, int folder_fd)
 static void take_seat(member *self)
 {
     const claim *granted = self->job->claim;
-    if (!self->ledger &&
-        ledger_open_cards(self->job->folder, granted->cards, granted->count, &self->ledger) !=
-            VRL_OK)
+    if (!self->ledger && ledger_open_cards(self->job->folder, granted->cards, granted->count,
+                                           &self->ledger) != VRL_OK)
         return;
     if (!self->lease.claim) {
         claim *own = claim_subset(granted, ALL_CARDS);

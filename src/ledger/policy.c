@@ -304,7 +304,8 @@ static bool may_matter(plan *self, const claim_name *name)
             return true;
     }
     for (size_t i = 0; i < self->firsts.count; i++)
-        if (!self->firsts.items[i].waits_for_quota && claim_shares_card(self->firsts.items[i].claim, name))
+        if (!self->firsts.items[i].waits_for_quota &&
+            claim_shares_card(self->firsts.items[i].claim, name))
             return false;
     return true;
 }

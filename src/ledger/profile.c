@@ -60,7 +60,8 @@ vrl_status vrl_ledger_profile_report(vrl_ledger *ledger, char *text, size_t text
     if (status != VRL_OK)
         return status;
     char table[1024] = "";
-    text_append(table, sizeof table, "%-12s %10s %14s %7s\n", "phase", "count", "total ms", "share");
+    text_append(table, sizeof table, "%-12s %10s %14s %7s\n", "phase", "count", "total ms",
+                "share");
     for (const vrl_phase_profile *row = rows; row < rows + PHASE_COUNT; row++)
         text_append(table, sizeof table, "%-12s %10" PRIu64 " %14.3f %6.1f%%\n", row->name,
                     row->count, (double)row->total_ns / MILLISECOND, 100 * row->share);

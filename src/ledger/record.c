@@ -22,19 +22,26 @@
 
 /* The order of these tables is the format. */
 static const size_t claim_words[] = {
-    offsetof(claim, rank.id),        offsetof(claim, rank.arrival_ns),
-    offsetof(claim, flags),          offsetof(claim, pid),
-    offsetof(claim, keeper_pid),     offsetof(claim, pid_namespace),
-    offsetof(claim, lease_ns),       offsetof(claim, expiry_ns),
-    offsetof(claim, heartbeat_ns),   offsetof(claim, first_since_ns),
-    offsetof(claim, crowded_since_ns), offsetof(claim, start_unix_ns),
-    offsetof(claim, expiry_unix_ns), offsetof(claim, need),
+    offsetof(claim, rank.id),
+    offsetof(claim, rank.arrival_ns),
+    offsetof(claim, flags),
+    offsetof(claim, pid),
+    offsetof(claim, keeper_pid),
+    offsetof(claim, pid_namespace),
+    offsetof(claim, lease_ns),
+    offsetof(claim, expiry_ns),
+    offsetof(claim, heartbeat_ns),
+    offsetof(claim, first_since_ns),
+    offsetof(claim, crowded_since_ns),
+    offsetof(claim, start_unix_ns),
+    offsetof(claim, expiry_unix_ns),
+    offsetof(claim, need),
 };
 
 static const size_t card_sizes[] = {
-    offsetof(claim_card, total_bytes),    offsetof(claim_card, capacity_bytes),
-    offsetof(claim_card, quota_bytes),    offsetof(claim_card, budget_bytes),
-    offsetof(claim_card, bid_bytes),      offsetof(claim_card, reported_bytes),
+    offsetof(claim_card, total_bytes),   offsetof(claim_card, capacity_bytes),
+    offsetof(claim_card, quota_bytes),   offsetof(claim_card, budget_bytes),
+    offsetof(claim_card, bid_bytes),     offsetof(claim_card, reported_bytes),
     offsetof(claim_card, outside_bytes),
 };
 

@@ -17,7 +17,8 @@
 
 /* Text that lasts to the end of the enclosing block. */
 #define RECORD_NAME(name) record_name_format((name), (char[RECORD_NAME_BYTES]){0})
-#define RECORD_BELL_NAME(id) record_side_name(RECORD_BELL_PREFIX, (id), (char[RECORD_NAME_BYTES]){0})
+#define RECORD_BELL_NAME(id)                                                                       \
+    record_side_name(RECORD_BELL_PREFIX, (id), (char[RECORD_NAME_BYTES]){0})
 
 const char *record_name_format(const claim_name *name, char out[RECORD_NAME_BYTES]);
 const char *record_side_name(const char *prefix, vrl_lease_id id, char out[RECORD_NAME_BYTES]);

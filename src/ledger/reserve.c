@@ -105,8 +105,8 @@ vrl_status ledger_reserve(vrl_ledger *ledger, const demand *asked, vrl_lease_id 
     survey view = survey_make(ledger);
     holding lease;
     wait_terms terms = {asked->timeout_ns, asked->request.on_wait, asked->request.on_wait_context};
-    status = asked->waits ? wait_for_lease(&view, wish, &terms, &lease)
-                          : try_once(&view, wish, &lease);
+    status =
+        asked->waits ? wait_for_lease(&view, wish, &terms, &lease) : try_once(&view, wish, &lease);
     if (status == VRL_OK)
         status = keep(ledger, view.folder_fd, &lease, out_id);
     survey_free(&view);
@@ -119,7 +119,8 @@ static vrl_status reserve_one(vrl_ledger *ledger, const vrl_request *request, de
     if (out_id)
         *out_id = 0;
     if (!ledger || !request || !out_id)
-        return FAIL(VRL_E_INVALID, "a reservation needs a ledger, a request and a place for its id");
+        return FAIL(VRL_E_INVALID,
+                    "a reservation needs a ledger, a request and a place for its id");
     vrl_status status = sized_read(request, &asked.request, sizeof asked.request, "vrl_request");
     asked.budget_bytes[0] = asked.request.budget_bytes;
     asked.need = 1;

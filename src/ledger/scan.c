@@ -1,5 +1,6 @@
 #include "ledger/scan.h"
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "ledger/folder.h"
 #include "ledger/locks.h"
@@ -15,6 +16,8 @@
 #define MAX_CLAIMS 60000
 /* Past this, reading the marks would cost more than the scan itself. */
 #define MAX_HOLDERS_FOR_MARKS 128
+/* A scan of names still opens one record in so many, or the dead would pile up. */
+#define SPOT_CHECK_EVERY 32
 #define ABANDONED_DRAFT_SECONDS 60
 
 static vrl_status charge_by_name(const claim_name *name, int64_t uid, claim **out)
@@ -111,15 +114,24 @@ static vrl_status visit_file(void *context, const char *file)
     if (name.is_waiter)
         return ARRAY_PUSH(&self->waiters, (queue_entry){.name = name}) ? VRL_OK : FAIL_HOST_OOM();
     claim *holder;
-    vrl_status status = read_file(self->folder_fd, file, &name, &holder);
+    bool is_read = self->depth == SCAN_RECORDS ||
+                   (name.rank.id + self->now_ns / MICROSECOND) % SPOT_CHECK_EVERY == 0;
+    vrl_status status = is_read ? read_file(self->folder_fd, file, &name, &holder)
+                                : charge_by_name(&name, -1, &holder);
     return status == VRL_OK && holder ? add_holder(self, holder) : status;
 }
 
-static void drop_mark(mark_list *marks, vrl_lease_id id)
+/* Returns the mark's size, or 0 if there is none. */
+static uint64_t drop_mark(mark_list *marks, vrl_lease_id id)
 {
-    for (size_t i = 0; i < marks->count; i++)
-        if (marks->items[i].short_id == mark_short_id(id))
+    for (size_t i = 0; i < marks->count; i++) {
+        mark found = marks->items[i];
+        if (found.short_id == mark_short_id(id)) {
             marks->items[i] = marks->items[--marks->count];
+            return found.bytes;
+        }
+    }
+    return 0;
 }
 
 static vrl_status drop_mark_of_file(void *marks, const char *file)
@@ -134,9 +146,12 @@ static vrl_status add_lost_holders(scan *self, uint32_t key)
 {
     mark_list marks = {0};
     vrl_status status = marks_read(self->folder_fd, key, &marks) ? VRL_OK : FAIL_HOST_OOM();
-    for (size_t i = 0; i < self->holders.count; i++)
-        if (self->holders.items[i]->uid >= 0 || claim_find_card(self->holders.items[i], key))
-            drop_mark(&marks, self->holders.items[i]->rank.id);
+    for (size_t i = 0; i < self->holders.count; i++) {
+        const claim *holder = self->holders.items[i];
+        const claim_card *card = claim_find_card(holder, key);
+        if (card && drop_mark(&marks, holder->rank.id) > round_up(card->budget_bytes, MIB))
+            self->has_grown_lease = true;
+    }
     /* A mark comes after its record and goes before it. So a holder that has only just arrived
      * shows in a second listing, and one that has just left has no mark after that listing. */
     if (status == VRL_OK && marks.count > 0)
@@ -149,7 +164,6 @@ static vrl_status add_lost_holders(scan *self, uint32_t key)
         claim *holder;
         if (!mark_exists(self->folder_fd, key, name.rank.id))
             continue;
-        self->has_lost_record = true;
         status = charge_by_name(&name, -1, &holder);
         if (status == VRL_OK)
             status = add_holder(self, holder);
@@ -180,6 +194,7 @@ static void merge_names(scan *self)
     claim **holders = self->holders.items;
     size_t kept = 0;
     for (size_t i = 0; i < self->holders.count; i++) {
+        self->has_grown_lease |= kept > 0 && holders[kept - 1]->rank.id == holders[i]->rank.id;
         if (kept == 0 || !is_same_lease(holders[kept - 1], holders[i])) {
             holders[kept++] = holders[i];
         } else if (claim_name_of(holders[i], false).bytes >
@@ -210,9 +225,10 @@ static void hide_bidding_waiters(scan *self)
     }
 }
 
-vrl_status scan_take(int folder_fd, const claim_card *cards, unsigned card_count, scan *out)
+vrl_status scan_take(int folder_fd, const claim_card *cards, unsigned card_count, scan_depth depth,
+                     scan *out)
 {
-    *out = (scan){.folder_fd = folder_fd, .now_ns = clock_now_ns()};
+    *out = (scan){.folder_fd = folder_fd, .now_ns = clock_now_ns(), .depth = depth};
     vrl_status status = folder_each(folder_fd, visit_file, out);
     if (out->holders.count <= MAX_HOLDERS_FOR_MARKS)
         for (unsigned i = 0; i < card_count && status == VRL_OK; i++)
@@ -224,6 +240,10 @@ vrl_status scan_take(int folder_fd, const claim_card *cards, unsigned card_count
     if (out->waiters.count > 1)
         qsort(out->waiters.items, out->waiters.count, sizeof(queue_entry), compare_waiters);
     merge_names(out);
+    if (depth == SCAN_NAMES && out->has_grown_lease) {
+        scan_free(out);
+        return scan_take(folder_fd, cards, card_count, SCAN_RECORDS, out);
+    }
     hide_bidding_waiters(out);
     return VRL_OK;
 }

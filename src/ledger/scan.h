@@ -10,17 +10,26 @@ typedef struct queue_entry {
     bool is_opened;
 } queue_entry;
 
+typedef enum scan_depth {
+    SCAN_RECORDS,
+    /* Charges holders by their names alone: never too little, and a tenth of the cost. It reads the
+     * records after all if some lease has grown past its first name. */
+    SCAN_NAMES
+} scan_depth;
+
 /* Both lists are in rank order. */
 typedef struct scan {
     int folder_fd;   /* borrowed */
     uint64_t now_ns; /* from before any record was read, which is what makes a lapse certain */
     ARRAY(claim *) holders;
     ARRAY(queue_entry) waiters;
-    bool has_lost_record;
+    scan_depth depth;
+    bool has_grown_lease;
 } scan;
 
 /* `cards` are searched for holders whose record was deleted. Call scan_free() also on failure. */
-vrl_status scan_take(int folder_fd, const claim_card *cards, unsigned card_count, scan *out);
+vrl_status scan_take(int folder_fd, const claim_card *cards, unsigned card_count, scan_depth depth,
+                     scan *out);
 void scan_free(scan *self);
 
 /* Opens a waiter on first use. NULL if it is dead, cancelled, or cannot be read. */

@@ -13,15 +13,16 @@ survey survey_make(vrl_ledger *ledger)
 void survey_free(survey *self)
 {
     scan_free(&self->scan);
+    scan_free(&self->before_driver);
     private_close(&self->folder_fd);
     self->outside_count = 0;
 }
 
-static vrl_status read_folder(const survey *self, scan *out)
+static vrl_status read_folder(const survey *self, scan_depth depth, scan *out)
 {
     vrl_ledger *ledger = self->ledger;
     uint64_t began = profile_begin(&ledger->profile);
-    vrl_status status = scan_take(self->folder_fd, ledger->cards, ledger->count, out);
+    vrl_status status = scan_take(self->folder_fd, ledger->cards, ledger->count, depth, out);
     profile_end(&ledger->profile, VRL_PHASE_READ, began);
     return status;
 }
@@ -49,13 +50,13 @@ static vrl_status ask_driver(survey *self, unsigned index)
     return VRL_OK;
 }
 
-vrl_status survey_take(survey *self)
+vrl_status survey_take(survey *self, scan_depth depth)
 {
     survey_free(self);
     vrl_status status = folder_open(self->ledger->folder, &self->folder_fd);
     /* Leases first: what a job allocates in between then counts twice, which is the safe side. */
     if (status == VRL_OK)
-        status = read_folder(self, &self->scan);
+        status = read_folder(self, depth, &self->scan);
     for (unsigned i = 0; i < self->ledger->count && status == VRL_OK; i++)
         if (self->ledger->drivers[i])
             status = ask_driver(self, i);
@@ -76,6 +77,8 @@ static void keep_lesser_use(scan *earlier, const scan *later)
         for (claim_card *card = then->cards; card < then->cards + then->count; card++) {
             const claim_card *same =
                 now && now->rank.id == then->rank.id ? claim_find_card(now, card->key) : NULL;
+            if (same && now->is_damaged)
+                continue; /* it is charged all that it might still be using */
             card->tally_bytes = min_u64(card_use_bytes(card), same ? card_use_bytes(same) : 0);
             card->reported_bytes = 0;
             card->budget_bytes = min_u64(card->budget_bytes, same ? same->budget_bytes : 0);
@@ -83,18 +86,17 @@ static void keep_lesser_use(scan *earlier, const scan *later)
     }
 }
 
-vrl_status survey_refresh(survey *self)
+vrl_status survey_refresh(survey *self, scan_depth depth)
 {
-    scan later;
-    vrl_status status = read_folder(self, &later);
-    if (status == VRL_OK && self->outside_count > 0) {
-        keep_lesser_use(&self->scan, &later);
-        for (unsigned i = 0; i < self->outside_count; i++)
-            self->outside[i].bytes =
-                unexplained_bytes(&self->scan, self->outside[i].key, self->driver_used_bytes[i]);
-    }
-    scan_free(&self->scan);
-    self->scan = later;
+    if (self->outside_count > 0 && self->before_driver.now_ns == 0)
+        self->before_driver = self->scan;
+    else
+        scan_free(&self->scan);
+    vrl_status status = read_folder(self, depth, &self->scan);
+    keep_lesser_use(&self->before_driver, &self->scan);
+    for (unsigned i = 0; i < self->outside_count; i++)
+        self->outside[i].bytes = unexplained_bytes(&self->before_driver, self->outside[i].key,
+                                                   self->driver_used_bytes[i]);
     return status;
 }
 

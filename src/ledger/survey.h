@@ -9,6 +9,7 @@ typedef struct survey {
     vrl_ledger *ledger;
     int folder_fd;
     scan scan;
+    scan before_driver; /* after a refresh: the scan that the driver's figures go with */
     /* Both have an entry for each card whose driver answered. */
     outside_use outside[MAX_CARDS];
     uint64_t driver_used_bytes[MAX_CARDS];
@@ -20,10 +21,10 @@ survey survey_make(vrl_ledger *ledger);
 void survey_free(survey *self);
 
 /* Replaces what it held. It asks the driver, so the folder must not be locked. */
-vrl_status survey_take(survey *self);
+vrl_status survey_take(survey *self, scan_depth depth);
 
 /* Reads the folder again without asking the driver. */
-vrl_status survey_refresh(survey *self);
+vrl_status survey_refresh(survey *self, scan_depth depth);
 
 /* Valid until the survey changes. */
 books survey_books(survey *self);

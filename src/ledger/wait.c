@@ -73,9 +73,9 @@ static uint64_t take_post(waiter *self, uint64_t look_cost_ns)
     lookout post = policy_lookout(&in, self->own.claim);
     bool is_new_leader = post.leader && post.leader->name.rank.id != self->leader.rank.id;
     self->leader = post.leader ? post.leader->name : (claim_name){0};
-    alarm_state state = post.leader
-                            ? alarm_follow(&self->alarm, self->view->folder_fd, self->leader.rank.id)
-                            : alarm_watch_folder(&self->alarm);
+    alarm_state state =
+        post.leader ? alarm_follow(&self->alarm, self->view->folder_fd, self->leader.rank.id)
+                    : alarm_watch_folder(&self->alarm);
     if (state == ALARM_JUST_SET)
         return 0;
     if (state == ALARM_BROKEN && !post.leader)

@@ -204,9 +204,9 @@ unsigned books_processes(int card, ml_process *out, unsigned capacity)
     for (unsigned i = 0; i < books->count; i++) {
         const owner *each = &books->owners[i];
         if (each->contexts[card] > 0 && is_alive(i) && count++ < capacity)
-            out[count - 1] =
-                (ml_process){.pid = each->pid + pid_offset,
-                             .used_bytes = is_unified ? ML_UNKNOWN_BYTES : each->bytes[card][LISTED]};
+            out[count - 1] = (ml_process){.pid = each->pid + pid_offset,
+                                          .used_bytes = is_unified ? ML_UNKNOWN_BYTES
+                                                                   : each->bytes[card][LISTED]};
     }
     return count;
 }

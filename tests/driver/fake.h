@@ -55,10 +55,10 @@ void fake_leave(const cu_result *unused);
     return CU_E_INVALID_DEVICE
 
 /* Also resolves `stream` in place. */
-#define ENTER_STREAM(stream) \
-    ENTER(NEEDS_INIT); \
-    (stream) = fake_stream(stream); \
-    if (!(stream)) \
+#define ENTER_STREAM(stream)                                                                       \
+    ENTER(NEEDS_INIT);                                                                             \
+    (stream) = fake_stream(stream);                                                                \
+    if (!(stream))                                                                                 \
     return CU_E_INVALID_CONTEXT
 
 static inline cu_stream or_of_thread(cu_stream stream)

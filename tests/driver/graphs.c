@@ -44,11 +44,13 @@ void graph_invalidate(cu_graph graph)
     graph->is_invalid = true;
 }
 
-/* Just above the nodes that are still live, so that one that follows a free reuses its addresses. */
+/* Just above the nodes that are still live, so that one that follows a free reuses its addresses.
+ */
 cu_address graph_allocate(cu_graph graph, cu_device device, size_t bytes)
 {
     cu_address address = GRAPH_ADDRESSES;
-    for (const struct cu_node_object *node = graph->nodes; node < graph->nodes + graph->count; node++)
+    for (const struct cu_node_object *node = graph->nodes; node < graph->nodes + graph->count;
+         node++)
         if (!node->is_freed)
             address = max_u64(address, node->allocation.address + node->allocation.bytes);
     if (graph->count == MAX_NODES)

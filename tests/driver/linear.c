@@ -1,4 +1,5 @@
-/* Linear memory, arrays and copies. Device addresses are real ones, and cost RAM only if touched. */
+/* Linear memory, arrays and copies. Device addresses are real ones, and cost RAM only if touched.
+ */
 #include "fake.h"
 
 #include <stdlib.h>

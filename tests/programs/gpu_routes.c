@@ -159,7 +159,8 @@ static cu_result take_array(taken *self, const char *route)
     size_t rows = self->bytes / (4 * ROW_BYTES);
     self->give_back = destroy_array;
     if (strcmp(route, "array") == 0)
-        return cu.cuArrayCreate_v2(&self->array, &(cu_shape_2d){ROW_FLOATS, rows, CU_FORMAT_FLOAT, 4});
+        return cu.cuArrayCreate_v2(&self->array,
+                                   &(cu_shape_2d){ROW_FLOATS, rows, CU_FORMAT_FLOAT, 4});
     if (strcmp(route, "array_3d") == 0)
         return cu.cuArray3DCreate_v2(
             &self->array, &(cu_shape_3d){ROW_FLOATS, rows / 16, 16, CU_FORMAT_FLOAT, 4, 0});
@@ -294,13 +295,13 @@ static const struct {
     const char *start;
     cu_result (*take)(taken *self, const char *route);
 } routes[] = {
-    {"alloc", take_linear},      {"pitch", take_linear},
-    {"managed", take_linear},    {"async", take_async},
+    {"alloc", take_linear},       {"pitch", take_linear},
+    {"managed", take_linear},     {"async", take_async},
     {"pool", take_from_own_pool}, {"create", take_segment},
-    {"mapped", take_mapped},     {"contextless", take_without_context},
-    {"retained", take_mapped},   {"exported", take_exported},
-    {"array", take_array},       {"graph", take_graph},
-    {"module", take_module},     {"stack", take_stack},
+    {"mapped", take_mapped},      {"contextless", take_without_context},
+    {"retained", take_mapped},    {"exported", take_exported},
+    {"array", take_array},        {"graph", take_graph},
+    {"module", take_module},      {"stack", take_stack},
     {"context", take_context},
 };
 

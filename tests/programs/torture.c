@@ -95,10 +95,10 @@ static bool reserve(vrl_ledger *ledger, int worker, uint64_t *state, vrl_lease_i
     if (is_large)
         books->large_waiting_since_ns = clock_now_ns();
     uint64_t manner = is_large ? 2 : draw(state, 8);
-    vrl_status status =
-        manner == 0 ? vrl_ledger_try_reserve(ledger, &request, id)
-                    : vrl_ledger_reserve(ledger, &request,
-                                         manner == 1 ? MILLISECOND : VRL_WAIT_FOREVER, id);
+    vrl_status status = manner == 0
+                            ? vrl_ledger_try_reserve(ledger, &request, id)
+                            : vrl_ledger_reserve(ledger, &request,
+                                                 manner == 1 ? MILLISECOND : VRL_WAIT_FOREVER, id);
     if (status != VRL_OK) {
         if (manner > 1 || !vrl_error_shortfall())
             fail("reserve", vrl_error_message());

@@ -36,7 +36,9 @@ def card_use(gpu):
 def check_route(client, route):
     before = free_bytes(client)
     assert client.ask("take", route, PIECE) == 0
-    assert before - free_bytes(client) >= PIECE - (SLACK if "module" in route else 4 * MIB)  # kept for code
+    assert before - free_bytes(client) >= PIECE - (
+        SLACK if "module" in route else 4 * MIB
+    )  # kept for code
     # Graphs that do not run at once share their memory.
     assert client.ask("take", route, 2 * PIECE if "graph" in route else PIECE) == OUT_OF_MEMORY
     assert (client.ask("free"), client.ask("sync")) == (0, 0)
@@ -251,7 +253,9 @@ def test_a_job_that_clears_its_environment_is_shown_over_budget_and_never_as_enf
 
 def test_a_job_with_one_escaped_process_is_not_shown_as_enforced(gpu):
     client = PROGRAMS / "gpu_client"
-    script = f'for drop in A LD_PRELOAD; do (echo context; cat) <&3 | env -u $drop "{client}" & done'
+    script = (
+        f'for drop in A LD_PRELOAD; do (echo context; cat) <&3 | env -u $drop "{client}" & done'
+    )
     job = gpu.launch("4G", command=["sh", "-c", f"exec 3<&0; {script}; wait"])
     assert [job.line() for _ in range(4)] == ["0"] * 4
     until(lambda: gpu.lease()["actual_bytes"] > GIB)

@@ -41,7 +41,9 @@ def test_the_right_card_is_charged_and_used(cards, mask, options, expected):
     assert client.ask("take alloc", GIB) == 0
     (charged,) = (each for each in cards.devices() if each["leases"])
     assert charged["uuid"] == CARDS[expected]
-    assert charged["total_bytes"] - charged["free_bytes"] > charged["leases"][0]["actual_bytes"] > GIB
+    assert (
+        charged["total_bytes"] - charged["free_bytes"] > charged["leases"][0]["actual_bytes"] > GIB
+    )
 
 
 @pytest.mark.parametrize(("mask", "expected"), [("1,0", 1), (CARDS[2], 2), ("0", 0)])

@@ -242,7 +242,10 @@ def test_quota_and_priority_settings(host):
 def test_two_holders_that_are_both_pid_1_both_count(host):
     prefix = unshared("--pid", "--mount-proc")
     holders = [host.library(prefix=prefix) for _ in range(2)]
-    assert [each.ask("try", size * GIB) for each, size in zip(holders, (3, 4), strict=True)] == [0, 0]
+    assert [each.ask("try", size * GIB) for each, size in zip(holders, (3, 4), strict=True)] == [
+        0,
+        0,
+    ]
     assert [each["pid"] for each in host.device()["leases"]] == [1, 1]
     assert host.device()["reserved_bytes"] == 7 * GIB
     holders[0].kill()

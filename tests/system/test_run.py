@@ -32,7 +32,13 @@ def test_a_command_that_cannot_run_fails_as_in_a_shell_and_without_a_wait(host, 
         host.hold("10G")
     (host.folder / "plain").write_text("true\n")
     path = {"PATH": f"/missing:{host.folder}"}
-    for program, code in [("absent", 127), ("./absent", 127), ("", 127), ("plain", 126), ("/", 126)]:
+    for program, code in [
+        ("absent", 127),
+        ("./absent", 127),
+        ("", 127),
+        ("plain", 126),
+        ("/", 126),
+    ]:
         result = host.run("1G", command=[program], env=path)
         assert result.returncode == code
         assert f"vramlet: {program}: " in result.stderr
@@ -47,7 +53,13 @@ def test_a_script_with_no_first_line_runs_as_in_a_shell(host):
 
 @pytest.mark.parametrize(
     ("size", "expected"),
-    [("10G", 10 * GIB), ("2 gb", 2 * GIB), ("1.5GiB", 1536 * MIB), ("50%", 5 * GIB), ("all", 10 * GIB)],
+    [
+        ("10G", 10 * GIB),
+        ("2 gb", 2 * GIB),
+        ("1.5GiB", 1536 * MIB),
+        ("50%", 5 * GIB),
+        ("all", 10 * GIB),
+    ],
 )
 def test_sizes(host, size, expected):
     host.hold(size)

@@ -67,7 +67,8 @@ static void the_resolver_works_before_init_and_picks_by_version_and_flag(void **
     assert_int_equal(cuMemAlloc_v2(&address, 1), CU_E_NOT_INITIALIZED);
     void *library = dlopen(CUDA_LIBRARY, RTLD_NOW);
 #define X(symbol, name, since, flavour, parameters)                                                \
-    assert_ptr_equal(resolve(#name, since, sizeof "" #flavour > 1 ? 2 : 1), dlsym(library, #symbol));
+    assert_ptr_equal(resolve(#name, since, sizeof "" #flavour > 1 ? 2 : 1),                        \
+                     dlsym(library, #symbol));
     CUDA_HOOKED_CALLS(X)
 #undef X
     assert_null(resolve("", 12000, 0));

@@ -149,10 +149,10 @@ static void every_spelling_of_a_host_size_is_one_device(void **state)
 static void a_bad_selector_names_its_cause(void **state)
 {
     (void)state;
-    static const char *const cases[][2] = {{"host", "needs a size"}, {"host:8", "no unit"},
-                                           {"host:0G", "zero"},      {"cuda:0", "not a device"},
-                                           {"", "empty"},            {"0,0", "twice"},
-                                           {"99", "no GPU \"99\""}};
+    static const char *const cases[][2] = {
+        {"host", "needs a size"},   {"host:8", "no unit"}, {"host:0G", "zero"},
+        {"cuda:0", "not a device"}, {"", "empty"},         {"0,0", "twice"},
+        {"99", "no GPU \"99\""}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         vrl_device *device;
         assert_int_not_equal(vrl_device_open(cases[i][0], &device), VRL_OK);

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -36,11 +37,17 @@ static bool is_struck(void)
 
 WRAP(void *, malloc, !fatal_signal, NULL, (size_t bytes), (bytes))
 WRAP(void *, calloc, !fatal_signal, NULL, (size_t count, size_t bytes), (count, bytes))
-WRAP(void *, reallocarray, !fatal_signal, NULL, (void *old, size_t count, size_t bytes), (old, count, bytes))
-WRAP(int, openat, true, -1, (int at, const char *name, int flags, mode_t mode), (at, name, flags, mode))
-WRAP(ssize_t, pwrite, true, -1, (int fd, const void *from, size_t bytes, off_t at), (fd, from, bytes, at))
-WRAP(int, linkat, true, -1, (int at, const char *from, int to_at, const char *to, int flags), (at, from, to_at, to, flags))
-WRAP(int, renameat2, true, -1, (int at, const char *from, int to_at, const char *to, unsigned flags), (at, from, to_at, to, flags))
+WRAP(void *, reallocarray, !fatal_signal, NULL, (void *old, size_t count, size_t bytes),
+     (old, count, bytes))
+WRAP(int, openat, true, -1, (int at, const char *name, int flags, mode_t mode),
+     (at, name, flags, mode))
+WRAP(ssize_t, pwrite, true, -1, (int fd, const void *from, size_t bytes, off_t at),
+     (fd, from, bytes, at))
+WRAP(int, linkat, true, -1, (int at, const char *from, int to_at, const char *to, int flags),
+     (at, from, to_at, to, flags))
+WRAP(int, renameat2, true, -1,
+     (int at, const char *from, int to_at, const char *to, unsigned flags),
+     (at, from, to_at, to, flags))
 WRAP(ssize_t, getdents64, true, -1, (int fd, void *out, size_t bytes), (fd, out, bytes))
 WRAP(int, fchmod, true, -1, (int fd, mode_t mode), (fd, mode))
 WRAP(int, flock, true, -1, (int fd, int operation), (fd, operation))
@@ -108,8 +115,8 @@ static void a_call_that_fails_at_any_step_changes_nothing(void **state)
     static const struct {
         update call;
         uint64_t reserved_after;
-    } updates[] = {{reserve_more, 3 * GIB}, {wait_in_vain, 2 * GIB},    {grow, 3 * GIB},
-                   {shrink, GIB},           {overuse, 3 * GIB},         {vrl_ledger_renew, 2 * GIB},
+    } updates[] = {{reserve_more, 3 * GIB}, {wait_in_vain, 2 * GIB}, {grow, 3 * GIB},
+                   {shrink, GIB},           {overuse, 3 * GIB},      {vrl_ledger_renew, 2 * GIB},
                    {list, 2 * GIB},         {open_another, 2 * GIB}};
     setenv("VRAMLET_DEVICE", "host:1G", 1);
     int files_before = count_open_files();
@@ -156,9 +163,11 @@ static bool strike_at_step(unsigned n, int signal_number)
 {
     vrl_ledger *ledger = open_ledger(CAPACITY, 0);
     /* What the child holds now, and the most that it has held. */
-    volatile uint64_t *held = mmap(NULL, 16, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    volatile uint64_t *held =
+        mmap(NULL, 16, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t child = fork();
     if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL); /* a failed assertion must not leave it stopped */
         steps_left = n;
         fatal_signal = signal_number;
         live_a_lease(ledger, held);

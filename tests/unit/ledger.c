@@ -92,8 +92,11 @@ static void a_listing_has_each_field(void **state)
 {
     (void)state;
     vrl_ledger *ledger = open_ledger(10 * GIB, 0);
-    vrl_request request = {.struct_size = sizeof request, .budget_bytes = GIB, .task = "a\"\n\xff",
-                           .priority = -2, .flags = VRL_REQUEST_SERVICE};
+    vrl_request request = {.struct_size = sizeof request,
+                           .budget_bytes = GIB,
+                           .task = "a\"\n\xff",
+                           .priority = -2,
+                           .flags = VRL_REQUEST_SERVICE};
     vrl_lease_id id;
     int64_t before_ns = clock_unix_ns();
     assert_ok(vrl_ledger_try_reserve(ledger, &request, &id));
@@ -272,7 +275,8 @@ static void structs_from_older_and_newer_callers_work(void **state)
     (void)state;
     vrl_ledger *ledger = open_ledger(10, 0);
     vrl_lease_id id;
-    vrl_request older = {.struct_size = offsetof(vrl_request, task), .budget_bytes = 1, .flags = 99};
+    vrl_request older = {
+        .struct_size = offsetof(vrl_request, task), .budget_bytes = 1, .flags = 99};
     assert_ok(vrl_ledger_try_reserve(ledger, &older, &id));
     struct {
         vrl_request request;

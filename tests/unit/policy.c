@@ -36,9 +36,13 @@ static int start_afresh(void **state)
     while (world.made_count > 0)
         free(world.made[--world.made_count]);
     world.outside = (outside_use){CARD_A, 0};
-    world.in = (books){.holders = world.holders, .waiters = world.waiters,
-                       .open_waiter = open_waiter, .outside = &world.outside, .outside_count = 1,
-                       .now_ns = DAY, .patience_ns = PATIENCE_NS};
+    world.in = (books){.holders = world.holders,
+                       .waiters = world.waiters,
+                       .open_waiter = open_waiter,
+                       .outside = &world.outside,
+                       .outside_count = 1,
+                       .now_ns = DAY,
+                       .patience_ns = PATIENCE_NS};
     return 0;
 }
 
@@ -46,13 +50,17 @@ static claim *wish_on(unsigned cards, unsigned need, uint64_t bytes)
 {
     claim *self = world.made[world.made_count++] = claim_new(2);
     *self = (claim){.rank = {.arrival_ns = world.made_count, .id = world.made_count},
-                    .flags = CLAIM_WATCHES_DRIVER, .expiry_ns = 2 * DAY, .heartbeat_ns = DAY,
+                    .flags = CLAIM_WATCHES_DRIVER,
+                    .expiry_ns = 2 * DAY,
+                    .heartbeat_ns = DAY,
                     .need = need};
     for (uint32_t key = CARD_A; key <= CARD_B; key++)
         if (cards & key)
-            self->cards[self->count++] =
-                (claim_card){.key = key, .total_bytes = TOTAL, .capacity_bytes = CAPACITY,
-                             .quota_bytes = CAPACITY, .budget_bytes = bytes};
+            self->cards[self->count++] = (claim_card){.key = key,
+                                                      .total_bytes = TOTAL,
+                                                      .capacity_bytes = CAPACITY,
+                                                      .quota_bytes = CAPACITY,
+                                                      .budget_bytes = bytes};
     return self;
 }
 
@@ -95,7 +103,8 @@ static verdict decide(const claim *self)
 }
 
 #define assert_starts(self) assert_int_not_equal(decide(self).chosen, 0)
-#define assert_held_by(self, what) assert_int_equal(decide(self).figures.obstacle, VRL_OBSTACLE_##what)
+#define assert_held_by(self, what)                                                                 \
+    assert_int_equal(decide(self).figures.obstacle, VRL_OBSTACLE_##what)
 
 static void every_sum_is_granted_exactly_when_it_fits(void **state)
 {

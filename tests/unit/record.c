@@ -10,7 +10,7 @@
 
 /* As format 1 first wrote the sample below, in the folder /ledger. Every release must read it. */
 static const char format_1_name[] = "lease.1234567890.-5.1000.10737418241.b5fa82d168ef7dd9";
-static const char format_1_job[] = 
+static const char format_1_job[] =
     "2f6c6564676572:56524d4c01001a01c66991d1abbe505602fbffffffd202964900000000e803000000000000050"
     "00000000000000b000000000000000c000000000000000d000000000000000e000000000000000f0000000000000"
     "01000000000000000110000000000000012000000000000001300000000000000140000000000000002000000000"
@@ -24,14 +24,28 @@ static claim *sample(void)
     claim *self = claim_new(2);
     *self = (claim){.rank = {.priority = -5, .arrival_ns = 1000, .id = 1234567890},
                     .flags = CLAIM_SERVICE | CLAIM_TALLIED,
-                    .pid = 11, .keeper_pid = 12, .pid_namespace = 13, .lease_ns = 14,
-                    .expiry_ns = 15, .heartbeat_ns = 16, .first_since_ns = 17,
-                    .crowded_since_ns = 18, .start_unix_ns = 19, .expiry_unix_ns = 20,
-                    .need = 2, .task = "train \xff\n", .count = 2};
+                    .pid = 11,
+                    .keeper_pid = 12,
+                    .pid_namespace = 13,
+                    .lease_ns = 14,
+                    .expiry_ns = 15,
+                    .heartbeat_ns = 16,
+                    .first_since_ns = 17,
+                    .crowded_since_ns = 18,
+                    .start_unix_ns = 19,
+                    .expiry_unix_ns = 20,
+                    .need = 2,
+                    .task = "train \xff\n",
+                    .count = 2};
     for (unsigned i = 0; i < 2; i++) {
-        self->cards[i] = (claim_card){.parent_id = i, .total_bytes = 21, .capacity_bytes = 22,
-                                      .quota_bytes = 23, .budget_bytes = 10 * GIB + i,
-                                      .bid_bytes = 24, .reported_bytes = 25, .outside_bytes = 26};
+        self->cards[i] = (claim_card){.parent_id = i,
+                                      .total_bytes = 21,
+                                      .capacity_bytes = 22,
+                                      .quota_bytes = 23,
+                                      .budget_bytes = 10 * GIB + i,
+                                      .bid_bytes = 24,
+                                      .reported_bytes = 25,
+                                      .outside_bytes = 26};
         text_copy(self->cards[i].uuid, DEVICE_UUID_BYTES, i ? "GPU-b" : "GPU-a");
         self->cards[i].key = card_key(self->cards[i].uuid, i);
     }
@@ -48,7 +62,8 @@ static void format_1_reads_whole(void **state)
     assert_string_equal(chain.items[0].folder, "/ledger");
     const claim *read = chain.items[0].claim;
     assert_int_equal(rank_compare(&read->rank, &expected->rank), 0);
-    assert_memory_equal(&read->flags, &expected->flags, offsetof(claim, uid) - offsetof(claim, flags));
+    assert_memory_equal(&read->flags, &expected->flags,
+                        offsetof(claim, uid) - offsetof(claim, flags));
     for (unsigned i = 0; i < 2; i++)
         assert_memory_equal(&read->cards[i], &expected->cards[i], offsetof(claim_card, key) + 4);
 

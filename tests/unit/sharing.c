@@ -217,6 +217,44 @@ static void a_damaged_or_deleted_record_is_still_charged_and_comes_back(void **s
     }
 }
 
+static void a_small_first_name_does_not_hide_growth_or_overuse(void **state)
+{
+    (void)state;
+    vrl_ledger *holder = open_ledger(10 * GIB, 0);
+    vrl_ledger *other = open_ledger(10 * GIB, 0);
+    vrl_lease_id id = hold(holder, GIB);
+    assert_ok(vrl_ledger_report_use(holder, id, 4 * GIB));
+    assert_status(try_bytes(other, 7 * GIB, NULL), VRL_E_NO_ROOM);
+    for (uint64_t bytes = 5 * GIB; bytes <= 9 * GIB; bytes += GIB) {
+        assert_ok(vrl_ledger_resize(holder, id, bytes));
+        assert_status(try_bytes(other, 10 * GIB - bytes + 1, NULL), VRL_E_NO_ROOM);
+    }
+    char path[4096];
+    assert_int_equal(find_files("lease.*", path), 3);
+    assert_int_equal(find_files("lease.*.4294967296.*", path), 1);
+    unlink(path);
+    assert_int_equal(find_files("lease.*.9663676416.*", path), 1);
+    unlink(path);
+    assert_status(try_bytes(other, 2 * GIB, NULL), VRL_E_NO_ROOM);
+    assert_ok(vrl_ledger_renew(holder, id));
+    assert_int_equal(find_files("lease.*.9663676416.*", path), 1);
+    vrl_ledger_close(holder);
+    vrl_ledger_close(other);
+}
+
+static void dead_records_do_not_pile_up_while_there_is_room(void **state)
+{
+    (void)state;
+    vrl_ledger *ledger = open_ledger(GIB, 0);
+    for (int i = 0; i < 400; i++) {
+        if (fork() == 0)
+            _exit(try_bytes(ledger, 1, NULL));
+        wait(NULL);
+    }
+    assert_in_range(find_files("*", NULL), 1, 150);
+    vrl_ledger_close(ledger);
+}
+
 static void a_removed_folder_comes_back_with_its_leases(void **state)
 {
     (void)state;
@@ -245,7 +283,8 @@ static void things_that_only_look_like_records_count_for_nothing(void **state)
     find_files("lease.*", real);
     for (int kind = 0; kind < 4; kind++) {
         memcpy(fake, real, sizeof fake);
-        memcpy(strstr(fake, "/lease.") + strlen("/lease."), (char[]){'1', '1', '1', '1', '1', (char)('0' + kind)}, 6);
+        memcpy(strstr(fake, "/lease.") + strlen("/lease."),
+               (char[]){'1', '1', '1', '1', '1', (char)('0' + kind)}, 6);
         int made = kind == 0   ? mkfifo(fake, 0666)
                    : kind == 1 ? mkdir(fake, 0777)
                    : kind == 2 ? symlink(real, fake)
@@ -266,6 +305,8 @@ int main(void)
         LEDGER_TEST(a_lease_dies_with_its_process_though_a_forked_child_lives),
         LEDGER_TEST(a_forked_child_cannot_end_its_parents_lease),
         LEDGER_TEST(a_damaged_or_deleted_record_is_still_charged_and_comes_back),
+        LEDGER_TEST(a_small_first_name_does_not_hide_growth_or_overuse),
+        LEDGER_TEST(dead_records_do_not_pile_up_while_there_is_room),
         LEDGER_TEST(a_removed_folder_comes_back_with_its_leases),
         LEDGER_TEST(things_that_only_look_like_records_count_for_nothing),
     };

@@ -15,16 +15,15 @@ typedef struct reading {
 static void sizes_read_as_people_type_them(void **state)
 {
     (void)state;
-    static const reading cases[] = {
-        {"10G", 10 * GIB},      {"10GB", 10 * GIB},
-        {"10GiB", 10 * GIB},    {"10 gb", 10 * GIB},
-        {" 10Gi\r\n", 10 * GIB}, {"10\xc2\xa0GB", 10 * GIB},
-        {"1.5G", 1536 * MIB},   {".5g", 512 * MIB},
-        {"512M", 512 * MIB},    {"010K", 10 * KIB},
-        {"+2T", 2048 * GIB},    {"7 bytes", 7},
-        {"0.1G", 107374182},    {"1.00000000000000000000000001G", GIB},
-        {"50%", 3 * GIB},       {"12.5 %", 768 * MIB},
-        {"100%", 6 * GIB},      {"128T", VRL_MAX_BYTES}};
+    static const reading cases[] = {{"10G", 10 * GIB},       {"10GB", 10 * GIB},
+                                    {"10GiB", 10 * GIB},     {"10 gb", 10 * GIB},
+                                    {" 10Gi\r\n", 10 * GIB}, {"10\xc2\xa0GB", 10 * GIB},
+                                    {"1.5G", 1536 * MIB},    {".5g", 512 * MIB},
+                                    {"512M", 512 * MIB},     {"010K", 10 * KIB},
+                                    {"+2T", 2048 * GIB},     {"7 bytes", 7},
+                                    {"0.1G", 107374182},     {"1.00000000000000000000000001G", GIB},
+                                    {"50%", 3 * GIB},        {"12.5 %", 768 * MIB},
+                                    {"100%", 6 * GIB},       {"128T", VRL_MAX_BYTES}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         uint64_t bytes;
         assert_ok(vrl_size_parse(cases[i].text, 6 * GIB, &bytes));
@@ -38,7 +37,9 @@ static void a_bad_size_names_its_cause(void **state)
     static const char *const cases[][2] = {{"10", "no unit"},
                                            {"1,5G", "comma"},
                                            {"-1G", "negative"},
-                                           {"\xe2\x88\x92" "1G", "negative"},
+                                           {"\xe2\x88\x92"
+                                            "1G",
+                                            "negative"},
                                            {"99999999999999999999999G", "too large"},
                                            {"17179869184G", "too large"},
                                            {"16E", "too large"},
@@ -63,9 +64,12 @@ static void a_bad_size_names_its_cause(void **state)
 static void sizes_print_short(void **state)
 {
     (void)state;
-    static const reading cases[] = {{"0 B", 0},           {"1023 B", 1023},
-                                    {"10 GiB", 10 * GIB}, {"1.5 GiB", 1536 * MIB},
-                                    {"1.05 MiB", 1101005}, {"16 EiB", UINT64_MAX}};
+    static const reading cases[] = {{"0 B", 0},
+                                    {"1023 B", 1023},
+                                    {"10 GiB", 10 * GIB},
+                                    {"1.5 GiB", 1536 * MIB},
+                                    {"1.05 MiB", 1101005},
+                                    {"16 EiB", UINT64_MAX}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_string_equal(SIZE_TEXT(cases[i].value), cases[i].text);
 }
