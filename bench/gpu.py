@@ -64,7 +64,7 @@ def workload(name: str, argument: str, budget: str | None) -> list[str]:
 
 
 class Watch(threading.Thread):
-    """NVML's figure for each job under `vramlet run`, sampled from outside about every millisecond."""
+    """NVML's figure for each job under `vramlet run`, sampled from outside each millisecond."""
 
     def __init__(self) -> None:
         super().__init__(daemon=True)

@@ -68,6 +68,8 @@ static void keep_lease(supervisor *self)
 static void let_go_of_standard_streams(void)
 {
     int null_fd = open("/dev/null", O_RDWR);
+    if (null_fd < 0)
+        return;
     dup2(null_fd, STDIN_FILENO);
     dup2(null_fd, STDOUT_FILENO);
     if (null_fd > STDERR_FILENO)

@@ -33,9 +33,9 @@ static vrl_status read_live(int fd, const claim_name *name, int64_t uid, claim *
     vrl_status status = record_read(fd, name, out);
     if (status == VRL_E_INVALID)
         status = charge_by_name(name, uid, out);
-    if (status != VRL_OK)
-        return status;
     claim *self = *out;
+    if (!self)
+        return status;
     self->uid = uid;
     if (!name->is_waiter && (self->is_damaged || self->flags & CLAIM_TALLIED))
         for (unsigned i = 0; i < self->count; i++)

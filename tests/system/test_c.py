@@ -14,8 +14,11 @@ from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT
 UNITS = sorted(path.stem for path in (ROOT / "tests/unit").glob("*.c") if path.stem != "support")
 HEADER_FOLDERS = [
     Path(folder)
-    for folder in os.environ.get("VRAMLET_NVIDIA_HEADERS", "").split(":")
-    + [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/include", "/usr/include"]
+    for folder in [
+        *os.environ.get("VRAMLET_NVIDIA_HEADERS", "").split(":"),
+        os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/include",
+        "/usr/include",
+    ]
     if folder
 ]
 

@@ -1,10 +1,12 @@
 #include "support.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static char root[1024];
 
@@ -57,10 +59,9 @@ void write_settings(const char *text)
 {
     char path[2048];
     snprintf(path, sizeof path, "%s/settings", root);
-    FILE *file = fopen(path, "we");
-    assert_non_null(file);
-    fputs(text, file);
-    fclose(file);
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+    assert_int_equal(dprintf(fd, "%s", text), strlen(text));
+    close(fd);
 }
 
 vrl_ledger *open_ledger(uint64_t capacity_bytes, uint64_t lease_ns)

@@ -127,8 +127,8 @@ static void settings_read_the_same_however_they_are_saved(void **state)
     static const char *const files[] = {
         "reserve_factor = 0.9\npatience = 90s\nuser_quota = 0.5\nmax_priority = 3\n",
         "\xef\xbb\xbfreserve_factor=0.9\r\npatience=90s\r\n\r\nuser_quota=50%\r\nmax_priority=3",
-        "# ours\rversion = 1\r\tReserve_Factor\t=\t.90 # most\rpatience = \"1m30s\"\r"
-        "user_quota\xc2\xa0= '50 %'\r; last\rmax_priority = 3 \r\x1a"};
+        ("# ours\rversion = 1\r\tReserve_Factor\t=\t.90 # most\rpatience = \"1m30s\"\r"
+         "user_quota\xc2\xa0= '50 %'\r; last\rmax_priority = 3 \r\x1a")};
     for (size_t i = 0; i < COUNT_OF(files); i++)
         assert_sample_settings(files[i], strlen(files[i]));
     for (int is_big = 0; is_big <= 1; is_big++) {

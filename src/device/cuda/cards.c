@@ -181,7 +181,7 @@ vrl_status cards_visible(bool in_cuda_order, card_list *out)
     card_list all;
     vrl_status status = cards_all(&all);
     if (status == VRL_OK) {
-        bool listed_by_cuda = !all.items[0].monitor;
+        bool listed_by_cuda = all.count > 0 && !all.items[0].monitor;
         bool order_matters = all.count > 1 && (mask ? cards_has_index(mask) : in_cuda_order);
         if (listed_by_cuda || (!mask && !order_matters)) {
             *out = all;
