@@ -25,7 +25,7 @@ TORCH_ALLOCATORS = {
 }
 # For each budget in GiB: the most that fits beside JAX's context and the headroom.
 JAX_SHARES = {
-    2: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.70"},
+    2: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.71"},
     10: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.92"},
 }
 

@@ -226,24 +226,28 @@ void account_correct(account *self, charge_kind kind, uint64_t old_bytes, uint64
     jobs_force(self->uuid, total_bytes(self));
 }
 
-void accounts_upkeep(void)
+void accounts_refresh(void)
 {
-    if (!accounts_are_kept())
-        return;
-    uint64_t now_ns = clock_coarse_ns();
-    bool is_due = now_ns >= next_upkeep_ns;
-    if (!is_due && refresher_count == 0)
+    if (refresher_count == 0)
         return;
     accounts_lock();
     refresh_all(NULL);
-    for (size_t i = 0; i < MAX_ORDINALS && is_due; i++) {
+    accounts_unlock();
+}
+
+void accounts_upkeep(void)
+{
+    uint64_t now_ns = clock_coarse_ns();
+    if (!accounts_are_kept() || now_ns < next_upkeep_ns)
+        return;
+    accounts_lock();
+    for (size_t i = 0; i < MAX_ORDINALS; i++) {
         if (is_open[i]) {
             account_reconcile(&accounts[i]);
             if (total_bytes(&accounts[i]) > 0)
                 jobs_keep_up(accounts[i].uuid);
         }
     }
-    if (is_due)
-        next_upkeep_ns = now_ns + UPKEEP_NS;
+    next_upkeep_ns = now_ns + UPKEEP_NS;
     accounts_unlock();
 }

@@ -65,7 +65,9 @@ headroom account_headroom(const account *self);
 typedef void (*refresher)(const account *needy);
 void accounts_add_refresher(refresher refresh);
 
-/* For calls that a steady program keeps making. It needs the accounts unlocked. */
+/* These two need the accounts unlocked. The first runs the refreshers. The second, for calls that a
+ * steady program keeps making, now and then reconciles and renews. */
+void accounts_refresh(void);
 void accounts_upkeep(void);
 
 #endif

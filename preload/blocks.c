@@ -185,7 +185,7 @@ cu_result cuMemFree_v2(cu_address address)
     block *freed = blocks_begin_free(address);
     cu_result result = blocks_end_free(freed, REAL(cuMemFree_v2, address));
     if (!freed)
-        accounts_upkeep(); /* it may have come from a pool */
+        accounts_refresh(); /* it may have come from a pool */
     return result;
 }
 

@@ -317,6 +317,6 @@ cu_result cuGraphExecDestroy(cu_exec exec)
 cu_result cuDeviceGraphMemTrim(cu_device device)
 {
     cu_result result = REAL(cuDeviceGraphMemTrim, device);
-    accounts_upkeep();
+    accounts_refresh();
     return result;
 }

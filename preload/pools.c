@@ -270,6 +270,6 @@ cu_result cuMemPoolDestroy(cu_pool pool)
 cu_result cuMemPoolTrimTo(cu_pool pool, size_t keep_bytes)
 {
     cu_result result = REAL(cuMemPoolTrimTo, pool, keep_bytes);
-    accounts_upkeep();
+    accounts_refresh();
     return result;
 }

@@ -5,31 +5,34 @@
 
 static cu_result after_wait(cu_result result)
 {
-    accounts_upkeep();
+    accounts_refresh();
     return result;
 }
 
+/* The slow part comes first, while the card is still at work, and so delays nothing. */
+#define WAIT(...) (accounts_upkeep(), after_wait(REAL(__VA_ARGS__)))
+
 cu_result cuCtxSynchronize(void)
 {
-    return after_wait(REAL(cuCtxSynchronize, ));
+    return WAIT(cuCtxSynchronize, );
 }
 
 cu_result cuCtxSynchronize_v2(cu_context context)
 {
-    return after_wait(REAL(cuCtxSynchronize_v2, context));
+    return WAIT(cuCtxSynchronize_v2, context);
 }
 
 cu_result cuStreamSynchronize(cu_stream stream)
 {
-    return after_wait(REAL(cuStreamSynchronize, stream));
+    return WAIT(cuStreamSynchronize, stream);
 }
 
 cu_result cuStreamSynchronize_ptsz(cu_stream stream)
 {
-    return after_wait(REAL(cuStreamSynchronize_ptsz, stream));
+    return WAIT(cuStreamSynchronize_ptsz, stream);
 }
 
 cu_result cuEventSynchronize(cu_event event)
 {
-    return after_wait(REAL(cuEventSynchronize, event));
+    return WAIT(cuEventSynchronize, event);
 }
