@@ -18,6 +18,7 @@ enum {
 int command_run(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_cancel(int argc, char **argv);
+int command_replay(int argc, char **argv);
 
 /* One line on standard error. The arguments may hold other users' text. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);

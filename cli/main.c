@@ -10,6 +10,7 @@ static const char usage[] =
     "  run      wait for room, then run a program within a budget\n"
     "  status   show who holds what, and who waits\n"
     "  cancel   drop a waiter, or end a running job\n"
+    "  replay   run a trace of allocations through the heap\n"
     "\n"
     "For example:  vramlet run --vram 10G -- python train.py\n"
     "Each command takes --help. --version shows the version.\n";
@@ -17,7 +18,10 @@ static const char usage[] =
 static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
-} commands[] = {{"run", command_run}, {"status", command_status}, {"cancel", command_cancel}};
+} commands[] = {{"run", command_run},
+                {"status", command_status},
+                {"cancel", command_cancel},
+                {"replay", command_replay}};
 
 int main(int argc, char **argv)
 {

@@ -10,6 +10,13 @@ extern "C" {
 
 typedef struct vrl_device vrl_device;
 
+/* A CUstream or cudaStream_t. NULL is the legacy default stream, and VRL_STREAM_PER_THREAD the
+ * calling thread's own, both of the device's primary context. Code that is compiled for per-thread
+ * default streams must therefore say so. On the host device a stream is any label, and all work is
+ * taken to be done. */
+typedef void *vrl_stream;
+#define VRL_STREAM_PER_THREAD ((vrl_stream)0x2)
+
 /* Opens a device; release it with vrl_device_close(). `selector` is one of
  *   "1"              an index in CUDA's order, among the cards that CUDA_VISIBLE_DEVICES leaves
  *   "GPU-4f1c..."    a visible card's UUID, or a prefix that only one has
@@ -36,6 +43,17 @@ VRL_API bool vrl_device_is_unified(const vrl_device *device);
  * Thread-safe. VRL_E_UNSUPPORTED: the host device, or a discrete card without NVML.
  * VRL_E_INVALID, VRL_E_DRIVER, VRL_E_SYSTEM. */
 VRL_API VRL_NODISCARD vrl_status vrl_device_free_bytes(vrl_device *device, uint64_t *out_bytes);
+
+/* Blocking copies to and from the device's memory, on the legacy default stream. They create the
+ * card's primary context if there is none. Thread-safe. VRL_E_INVALID, VRL_E_DRIVER. */
+VRL_API VRL_NODISCARD vrl_status vrl_device_write(vrl_device *device, void *to, const void *from,
+                                                  uint64_t bytes);
+VRL_API VRL_NODISCARD vrl_status vrl_device_read(vrl_device *device, void *to, const void *from,
+                                                 uint64_t bytes);
+
+/* The card's index in this process's CUDA, which it starts. Thread-safe.
+ * VRL_E_UNSUPPORTED: the host device. VRL_E_INVALID, VRL_E_NO_DEVICE, VRL_E_DRIVER. */
+VRL_API VRL_NODISCARD vrl_status vrl_device_cuda_index(vrl_device *device, int *out_index);
 
 #ifdef __cplusplus
 }

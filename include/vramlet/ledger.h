@@ -198,7 +198,8 @@ VRL_API VRL_NODISCARD vrl_status vrl_ledger_reserve(vrl_ledger *ledger, const vr
 VRL_API VRL_NODISCARD vrl_status vrl_ledger_resize(vrl_ledger *ledger, vrl_lease_id id,
                                                    uint64_t budget_bytes);
 
-/* Records how much the holder really uses. Above its budget, the lease is charged that much. */
+/* Records how much the holder really uses, besides the regions and heaps that charge the lease
+ * themselves. Above its budget, the lease is charged for all of it. */
 VRL_API VRL_NODISCARD vrl_status vrl_ledger_report_use(vrl_ledger *ledger, vrl_lease_id id,
                                                        uint64_t actual_bytes);
 

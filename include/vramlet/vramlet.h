@@ -4,6 +4,8 @@
 
 #include <vramlet/base.h>
 #include <vramlet/device.h>
+#include <vramlet/heap.h>
 #include <vramlet/ledger.h>
+#include <vramlet/region.h>
 
 #endif

@@ -48,6 +48,8 @@ const char *vrl_status_name(vrl_status status)
         return "not found";
     case VRL_E_PERMISSION:
         return "not permitted";
+    case VRL_E_BUSY:
+        return "busy";
     }
     return "unknown status";
 }
@@ -55,6 +57,16 @@ const char *vrl_status_name(vrl_status status)
 const char *vrl_error_message(void)
 {
     return message;
+}
+
+void error_save(char out[ERROR_MESSAGE_BYTES])
+{
+    text_copy(out, ERROR_MESSAGE_BYTES, message);
+}
+
+void error_restore(const char saved[ERROR_MESSAGE_BYTES])
+{
+    text_copy(message, sizeof message, saved);
 }
 
 __attribute__((format(printf, 2, 0))) static void compose(bool with_errno, const char *format,

@@ -11,6 +11,10 @@ __attribute__((format(printf, 1, 2))) void error_set(const char *format, ...);
 /* The same, followed by errno's text. */
 __attribute__((format(printf, 1, 2))) void error_set_errno(const char *format, ...);
 
+/* Around clean-up that may fail too, so that the first failure is the one reported. */
+void error_save(char out[ERROR_MESSAGE_BYTES]);
+void error_restore(const char saved[ERROR_MESSAGE_BYTES]);
+
 /* Figures that go with the message, in thread-local storage. The next message drops them. */
 void error_attach(const void *detail);
 const void *error_detail(void);

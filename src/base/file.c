@@ -15,7 +15,7 @@ typedef struct identity {
 } identity;
 
 static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
-static atomic_uint generation;
+atomic_uint forks_behind;
 
 /* Guards the table, and is held across fork. It is the innermost lock. */
 static pthread_mutex_t table_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -59,7 +59,7 @@ static void close_all_in_child(void)
             close((int)fd);
         table[fd].in_use = false;
     }
-    generation++;
+    forks_behind++;
     fork_unlock();
 }
 
@@ -82,7 +82,7 @@ void fork_unlock(void)
 unsigned fork_generation(void)
 {
     pthread_once(&handlers_once, install_handlers);
-    return generation;
+    return forks_behind;
 }
 
 static bool table_reach(int fd)

@@ -29,6 +29,8 @@ void private_close(int *fd);
 
 /* Grows by one in each forked child, whose copies of private descriptors are then void. */
 unsigned fork_generation(void);
+/* The same with no call, for hot paths. It counts only once fork_generation() has been called. */
+extern _Atomic unsigned forks_behind __attribute__((visibility("hidden")));
 
 /* Holds off fork in every thread. No private_* call may be made in between. */
 void fork_lock(void);

@@ -72,3 +72,26 @@ vrl_status vrl_device_free_bytes(vrl_device *device, uint64_t *out_bytes)
         return FAIL_NULL();
     return device->ops->free_bytes(device, out_bytes);
 }
+
+vrl_status vrl_device_write(vrl_device *device, void *to, const void *from, uint64_t bytes)
+{
+    if (!device || (bytes && (!to || !from)))
+        return FAIL_NULL();
+    return bytes ? device->ops->write(device, (uintptr_t)to, from, bytes) : VRL_OK;
+}
+
+vrl_status vrl_device_read(vrl_device *device, void *to, const void *from, uint64_t bytes)
+{
+    if (!device || (bytes && (!to || !from)))
+        return FAIL_NULL();
+    return bytes ? device->ops->read(device, to, (uintptr_t)from, bytes) : VRL_OK;
+}
+
+vrl_status vrl_device_cuda_index(vrl_device *device, int *out_index)
+{
+    if (!device || !out_index)
+        return FAIL_NULL();
+    if (device->is_host)
+        return FAIL(VRL_E_UNSUPPORTED, "%s is not a CUDA device", device->uuid);
+    return device->ops->cuda_index(device, out_index);
+}

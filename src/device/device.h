@@ -42,6 +42,12 @@ typedef struct device_ops {
     /* It does not wait for work that still uses the addresses. */
     vrl_status (*unmap)(vrl_device *device, device_address address, uint64_t bytes);
 
+    /* Cards only. The first lets `peer` use mapped addresses; the second says if it could. */
+    vrl_status (*allow)(vrl_device *device, device_address address, uint64_t bytes,
+                        vrl_device *peer);
+    vrl_status (*check_peer)(vrl_device *device, vrl_device *peer);
+    vrl_status (*cuda_index)(vrl_device *device, int *out);
+
     /* Blocking copies. On a card they create the primary context. */
     vrl_status (*write)(vrl_device *device, device_address to, const void *from, uint64_t bytes);
     vrl_status (*read)(vrl_device *device, void *to, device_address from, uint64_t bytes);
@@ -49,9 +55,31 @@ typedef struct device_ops {
     void (*close)(vrl_device *device);
 } device_ops;
 
+typedef void *device_event;
+
+/* All are thread-safe, leave the current context alone, and do not disturb another stream's
+ * capture. A stream that is being captured may be given only to is_capturing. */
+typedef struct stream_ops {
+    vrl_status (*create)(vrl_device *device, vrl_stream *out);
+    void (*destroy)(vrl_device *device, vrl_stream stream);
+    vrl_status (*is_capturing)(vrl_device *device, vrl_stream stream, bool *out);
+    vrl_status (*is_idle)(vrl_device *device, vrl_stream stream, bool *out);
+
+    /* It makes the event if *event is NULL. That is the caller's to destroy, also on failure. */
+    vrl_status (*record)(vrl_device *device, vrl_stream stream, device_event *event);
+    vrl_status (*has_happened)(vrl_device *device, device_event event, bool *out);
+    /* The stream's later work waits for the event. The caller does not. */
+    vrl_status (*order_after)(vrl_device *device, vrl_stream stream, device_event event);
+    void (*event_destroy)(vrl_device *device, device_event event);
+
+    /* Waits for every stream of the primary context, so not during any capture. */
+    vrl_status (*finish_all)(vrl_device *device);
+} stream_ops;
+
 /* A back end's own struct starts with this. */
 struct vrl_device {
     const device_ops *ops;
+    const stream_ops *streams; /* NULL where no work is ever pending */
     char uuid[DEVICE_UUID_BYTES];
     char name[DEVICE_NAME_BYTES];
     uint64_t total_bytes;

@@ -19,6 +19,7 @@ typedef struct holding {
      * scan always sees that the lease has grown; the latest says how far. */
     uint64_t earliest_grown_bytes;
     uint64_t latest_grown_bytes;
+    uint64_t region_bytes; /* the part of the reported use that regions have charged */
     unsigned seat;
     int fd;
     /* A waiter's pipe. Nothing is sent: those behind it wake when it closes. */

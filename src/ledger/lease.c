@@ -1,5 +1,6 @@
 #include "ledger/lease.h"
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "ledger/admit.h"
@@ -66,6 +67,17 @@ static vrl_status change(vrl_ledger *ledger, holding *lease, uint64_t *figure, u
     return status;
 }
 
+vrl_status lease_report(vrl_ledger *ledger, holding *lease, uint64_t use_bytes)
+{
+    claim *own = lease->claim;
+    uint64_t flags = own->flags;
+    own->flags |= CLAIM_REPORTS_USE;
+    vrl_status status = change(ledger, lease, &own->cards[0].reported_bytes, use_bytes);
+    if (status != VRL_OK)
+        own->flags = flags;
+    return status;
+}
+
 static vrl_status ask_for_more(vrl_ledger *ledger, holding *lease, uint64_t budget_bytes)
 {
     survey view = survey_make(ledger);
@@ -126,8 +138,7 @@ bool lease_leave(vrl_ledger *ledger, holding *lease)
     return true;
 }
 
-/* On success the ledger is locked. */
-static vrl_status lock_lease(vrl_ledger *ledger, vrl_lease_id id, holding **out)
+vrl_status lease_lock(vrl_ledger *ledger, vrl_lease_id id, holding **out)
 {
     if (!ledger)
         return FAIL(VRL_E_INVALID, "the ledger is NULL");
@@ -144,7 +155,7 @@ vrl_status vrl_ledger_resize(vrl_ledger *ledger, vrl_lease_id id, uint64_t budge
     holding *lease;
     vrl_status status = lease_check_budget(budget_bytes);
     if (status == VRL_OK)
-        status = lock_lease(ledger, id, &lease);
+        status = lease_lock(ledger, id, &lease);
     if (status != VRL_OK)
         return status;
     claim_card *card = &lease->claim->cards[0];
@@ -161,15 +172,11 @@ vrl_status vrl_ledger_report_use(vrl_ledger *ledger, vrl_lease_id id, uint64_t a
         return FAIL(VRL_E_INVALID, "a use of %" PRIu64 " bytes is over the limit of 128 TiB",
                     actual_bytes);
     holding *lease;
-    vrl_status status = lock_lease(ledger, id, &lease);
+    vrl_status status = lease_lock(ledger, id, &lease);
     if (status != VRL_OK)
         return status;
-    claim *own = lease->claim;
-    uint64_t flags = own->flags;
-    own->flags |= CLAIM_REPORTS_USE;
-    status = change(ledger, lease, &own->cards[0].reported_bytes, actual_bytes);
-    if (status != VRL_OK)
-        own->flags = flags;
+    status =
+        lease_report(ledger, lease, min_u64(actual_bytes + lease->region_bytes, VRL_MAX_BYTES));
     ledger_unlock(ledger);
     return status;
 }
@@ -177,7 +184,7 @@ vrl_status vrl_ledger_report_use(vrl_ledger *ledger, vrl_lease_id id, uint64_t a
 vrl_status vrl_ledger_renew(vrl_ledger *ledger, vrl_lease_id id)
 {
     holding *lease;
-    vrl_status status = lock_lease(ledger, id, &lease);
+    vrl_status status = lease_lock(ledger, id, &lease);
     if (status != VRL_OK)
         return status;
     status = lease_renew(ledger, lease);
@@ -188,7 +195,7 @@ vrl_status vrl_ledger_renew(vrl_ledger *ledger, vrl_lease_id id)
 vrl_status vrl_ledger_release(vrl_ledger *ledger, vrl_lease_id id)
 {
     holding *lease;
-    vrl_status status = lock_lease(ledger, id, &lease);
+    vrl_status status = lease_lock(ledger, id, &lease);
     if (status != VRL_OK)
         return status;
     end(ledger, lease);

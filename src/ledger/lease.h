@@ -10,9 +10,13 @@ vrl_status lease_check_budget(uint64_t budget_bytes);
 /* NULL if this handle has no such lease. Valid until a lease is taken or released. */
 holding *lease_find(vrl_ledger *ledger, vrl_lease_id id);
 
+/* The same for a caller without the lock. On success the ledger is locked. */
+vrl_status lease_lock(vrl_ledger *ledger, vrl_lease_id id, holding **out);
+
 /* Brings the folder up to date with the claim. `has_shrunk` wakes the waiters. */
 vrl_status lease_publish(vrl_ledger *ledger, holding *lease, bool has_shrunk);
 
+vrl_status lease_report(vrl_ledger *ledger, holding *lease, uint64_t use_bytes);
 vrl_status lease_renew(vrl_ledger *ledger, holding *lease);
 
 /* Gives up the keeper's seat. The lease ends, unless processes of its job still have seats: then

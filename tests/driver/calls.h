@@ -9,14 +9,7 @@
 /* clang-format off */
 #define CUDA_TEST_CALLS(X) \
     X(cuCtxSetCurrent, cuCtxSetCurrent, 4000, , (cu_context)) \
-    X(cuStreamCreate, cuStreamCreate, 2000, , (cu_stream *, unsigned)) \
-    X(cuStreamDestroy_v2, cuStreamDestroy, 4000, , (cu_stream)) \
-    X(cuStreamQuery, cuStreamQuery, 2000, , (cu_stream)) \
     X(cuLaunchHostFunc, cuLaunchHostFunc, 10000, , (cu_stream, void (*)(void *), void *)) \
-    X(cuEventCreate, cuEventCreate, 2000, , (cu_event *, unsigned)) \
-    X(cuEventRecord, cuEventRecord, 2000, , (cu_event, cu_stream)) \
-    X(cuEventQuery, cuEventQuery, 2000, , (cu_event)) \
-    X(cuEventDestroy_v2, cuEventDestroy, 4000, , (cu_event)) \
     X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, , (cu_stream, int)) \
     X(cuStreamEndCapture, cuStreamEndCapture, 10000, , (cu_stream, cu_graph *)) \
     X(cuGraphDestroy, cuGraphDestroy, 10000, , (cu_graph)) \
@@ -25,8 +18,6 @@
 /* clang-format on */
 
 #define CUDA_ALL_CALLS(X) CUDA_HOOKED_CALLS(X) CUDA_OTHER_CALLS(X) CUDA_TEST_CALLS(X)
-
-#define CU_STREAM_NON_BLOCKING 1
 
 #ifndef __cplusplus
 #pragma GCC visibility push(default)
@@ -38,6 +29,11 @@ CUDA_ALL_CALLS(X)
  * says whether it did. To hold a stream's work pending, block in cuLaunchHostFunc. */
 void fake_fail_call(unsigned n);
 bool fake_disarm(void);
+
+/* How often a call of the driver has been made, by its symbol. */
+unsigned fake_count_calls(const char *symbol);
+/* Whether `device` could read and write these mapped addresses. */
+bool fake_can_access(cu_device device, cu_address address, size_t bytes);
 #pragma GCC visibility pop
 #endif
 

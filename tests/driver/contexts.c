@@ -42,9 +42,31 @@ int fake_card(cu_device device)
     return device >= 0 && device < visible_count ? visible[device] : -1;
 }
 
-cu_result fake_enter(unsigned needs)
+static unsigned *count_of(const char *symbol)
+{
+    static struct {
+        const char *symbol;
+        unsigned count;
+    } counts[256];
+    size_t at = 0;
+    while (counts[at].symbol && strcmp(counts[at].symbol, symbol) != 0)
+        at++;
+    counts[at].symbol = symbol;
+    return &counts[at].count;
+}
+
+unsigned fake_count_calls(const char *symbol)
 {
     pthread_mutex_lock(&fake_mutex);
+    unsigned count = *count_of(symbol);
+    pthread_mutex_unlock(&fake_mutex);
+    return count;
+}
+
+cu_result fake_enter(unsigned needs, const char *symbol)
+{
+    pthread_mutex_lock(&fake_mutex);
+    ++*count_of(symbol);
     if (visible_count == 0)
         return CU_E_NOT_INITIALIZED;
     if (needs & NEEDS_CONTEXT && !fake_context())
@@ -143,6 +165,14 @@ cu_result cuDeviceGetAttribute(int *value, int attribute, cu_device device)
     return attribute == CU_ATTRIBUTE_INTEGRATED || attribute == CU_ATTRIBUTE_VIRTUAL_MEMORY
                ? CU_OK
                : CU_E_INVALID_VALUE;
+}
+
+/* The first two cards reach each other, and no others do. */
+cu_result cuDeviceCanAccessPeer(int *can_access, cu_device device, cu_device peer)
+{
+    ENTER_DEVICE(device);
+    *can_access = card + fake_card(peer) == 1;
+    return fake_card(peer) < 0 ? CU_E_INVALID_DEVICE : CU_OK;
 }
 
 cu_result cuDeviceTotalMem_v2(size_t *bytes, cu_device device)

@@ -22,7 +22,7 @@ typedef struct span {
     cu_address start;
     uint64_t bytes;
     segment *segment;
-    bool is_accessible;
+    unsigned allowed_devices; /* a bit each */
     struct span *next;
 } span;
 
@@ -198,21 +198,36 @@ cu_result cuMemSetAccess(cu_address address, size_t bytes, const cu_access *acce
         span *mapping = *find_span(&mappings, at, 1);
         if (!mapping || count != 1)
             return CU_E_INVALID_VALUE;
-        mapping->is_accessible = access->flags == CU_ACCESS_READ_WRITE;
+        mapping->allowed_devices &= ~(1U << access->location.id);
+        mapping->allowed_devices |= (unsigned)(access->flags == CU_ACCESS_READ_WRITE)
+                                    << access->location.id;
         at = mapping->start + mapping->bytes;
     }
     return CU_OK;
 }
 
-bool mapped_contains(cu_address address, size_t bytes)
+static bool is_mapped_for(unsigned devices, cu_address address, size_t bytes)
 {
     for (cu_address at = address; at < address + bytes;) {
         const span *mapping = *find_span(&mappings, at, 1);
-        if (!mapping || !mapping->is_accessible)
+        if (!mapping || !(mapping->allowed_devices & devices))
             return false;
         at = mapping->start + mapping->bytes;
     }
     return true;
+}
+
+bool mapped_contains(cu_address address, size_t bytes)
+{
+    return is_mapped_for(~0U, address, bytes);
+}
+
+bool fake_can_access(cu_device device, cu_address address, size_t bytes)
+{
+    pthread_mutex_lock(&fake_mutex);
+    bool can_access = is_mapped_for(1U << device, address, bytes);
+    pthread_mutex_unlock(&fake_mutex);
+    return can_access;
 }
 
 cu_result cuMemRetainAllocationHandle(cu_segment *handle, void *address)

@@ -3,9 +3,15 @@
 
 #include <stdlib.h>
 
+#define MAX_STREAMS 4096
+#define CU_E_INVALID_HANDLE 400
+#define CU_E_CAPTURED_EVENT 907
+
 struct cu_event_object {
+    cu_context context;
     cu_stream stream;
     uint64_t ticket;
+    bool is_captured;
 };
 
 typedef struct work {
@@ -17,6 +23,8 @@ typedef struct work {
 
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static cu_stream streams; /* never freed: events and pools may still name them */
+/* A handle points in here. As on a card, a destroyed stream's handle is soon another's. */
+static cu_stream handles[MAX_STREAMS];
 
 static cu_stream add_stream(void)
 {
@@ -28,8 +36,11 @@ static cu_stream add_stream(void)
 cu_stream fake_stream(cu_stream stream)
 {
     static _Thread_local cu_stream of_thread[FAKE_MAX_CARDS];
-    if ((uintptr_t)stream > (uintptr_t)CU_STREAM_OF_THREAD)
-        return stream;
+    if ((uintptr_t)stream > (uintptr_t)CU_STREAM_OF_THREAD) {
+        if (!*(cu_stream *)stream)
+            abort(); /* the real driver crashes too */
+        return *(cu_stream *)stream;
+    }
     cu_context context = fake_context();
     if (!context)
         return NULL;
@@ -55,14 +66,22 @@ static void finish(cu_stream stream)
 cu_result cuStreamCreate(cu_stream *stream, unsigned flags)
 {
     ENTER(NEEDS_CONTEXT);
-    *stream = add_stream();
-    return flags <= CU_STREAM_NON_BLOCKING ? CU_OK : CU_E_INVALID_VALUE;
+    size_t slot = 0;
+    while (handles[slot])
+        if (++slot == MAX_STREAMS)
+            return CU_E_OUT_OF_MEMORY;
+    handles[slot] = add_stream();
+    *stream = (cu_stream)&handles[slot];
+    return flags <= CU_STREAM_IS_NON_BLOCKING ? CU_OK : CU_E_INVALID_VALUE;
 }
 
 cu_result cuStreamDestroy_v2(cu_stream stream)
 {
     ENTER(NEEDS_INIT);
-    return stream ? CU_OK : CU_E_INVALID_VALUE;
+    if (!stream)
+        return CU_E_INVALID_VALUE;
+    *(cu_stream *)stream = NULL;
+    return CU_OK;
 }
 
 cu_result cuStreamGetCtx(cu_stream stream, cu_context *context)
@@ -87,9 +106,8 @@ static void *perform(void *argument)
     return NULL;
 }
 
-cu_result cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *argument)
+static cu_result submit(cu_stream stream, void (*function)(void *), void *argument)
 {
-    ENTER_STREAM(stream);
     work *self = fake_new(sizeof *self);
     *self = (work){stream, ++stream->submitted, function, argument};
     pthread_t thread;
@@ -99,9 +117,42 @@ cu_result cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *arg
     return CU_OK;
 }
 
+cu_result cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *argument)
+{
+    ENTER_STREAM(stream);
+    return submit(stream, function, argument);
+}
+
+static void await_event(void *argument)
+{
+    cu_event copy = argument;
+    pthread_mutex_lock(&fake_mutex);
+    wait_for(copy->stream, copy->ticket);
+    pthread_mutex_unlock(&fake_mutex);
+    free(copy);
+}
+
+cu_result cuStreamWaitEvent(cu_stream stream, cu_event event, unsigned flags)
+{
+    ENTER_STREAM(stream);
+    if (stream->capture && !event->is_captured) {
+        graph_invalidate(stream->capture);
+        return CU_E_CAPTURE_UNSUPPORTED;
+    }
+    if (flags || !event->stream || event->stream->completed >= event->ticket)
+        return flags ? CU_E_INVALID_VALUE : CU_OK;
+    cu_event copy = fake_new(sizeof *copy);
+    *copy = *event;
+    return submit(stream, await_event, copy);
+}
+
 cu_result cuStreamQuery(cu_stream stream)
 {
     ENTER_STREAM(stream);
+    if (stream->capture) {
+        graph_invalidate(stream->capture);
+        return CU_E_CAPTURE_UNSUPPORTED;
+    }
     return stream->completed == stream->submitted ? CU_OK : CU_E_NOT_READY;
 }
 
@@ -123,7 +174,7 @@ cu_result cuStreamSynchronize_ptsz(cu_stream stream)
 
 cu_result cuCtxSynchronize_v2(cu_context context)
 {
-    ENTER(context ? NEEDS_INIT : NEEDS_CONTEXT);
+    ENTER((context ? NEEDS_INIT : NEEDS_CONTEXT) | UNSAFE_IN_CAPTURE);
     for (cu_stream each = streams; each; each = each->next)
         if (each->context == (context ? context : fake_context()))
             finish(each);
@@ -140,19 +191,24 @@ cu_result cuEventCreate(cu_event *event, unsigned flags)
     ENTER(NEEDS_CONTEXT);
     (void)flags;
     *event = fake_new(sizeof **event);
+    (*event)->context = fake_context();
     return CU_OK;
 }
 
 cu_result cuEventRecord(cu_event event, cu_stream stream)
 {
     ENTER_STREAM(stream);
-    *event = (struct cu_event_object){stream, stream->submitted};
+    if (event->context != stream->context)
+        return CU_E_INVALID_HANDLE;
+    *event = (struct cu_event_object){event->context, stream, stream->submitted, stream->capture};
     return CU_OK;
 }
 
 cu_result cuEventQuery(cu_event event)
 {
     ENTER(UNSAFE_IN_CAPTURE);
+    if (event->is_captured)
+        return CU_E_CAPTURED_EVENT;
     return !event->stream || event->stream->completed >= event->ticket ? CU_OK : CU_E_NOT_READY;
 }
 

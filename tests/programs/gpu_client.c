@@ -64,7 +64,7 @@ static cu_result open_context(void)
     if (result == CU_OK)
         result = cu.cuCtxSetCurrent(primary);
     for (size_t i = 0; i < COUNT_OF(streams) && result == CU_OK; i++)
-        result = cu.cuStreamCreate(&streams[i], CU_STREAM_NON_BLOCKING);
+        result = cu.cuStreamCreate(&streams[i], CU_STREAM_IS_NON_BLOCKING);
     return result;
 }
 

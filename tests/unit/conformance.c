@@ -99,8 +99,8 @@ static void nvml_lists_a_process_only_once_it_has_a_context(void **state)
     assert_cu(cuMemRelease(segment));
     assert_int_equal(with_segment - listed_bytes(), 64 * MIB);
     assert_in_range(listed_bytes(), 32 * MIB, GIB);
-    assert_cu(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    assert_cu(cuStreamCreate(&other_stream, CU_STREAM_NON_BLOCKING));
+    assert_cu(cuStreamCreate(&stream, CU_STREAM_IS_NON_BLOCKING));
+    assert_cu(cuStreamCreate(&other_stream, CU_STREAM_IS_NON_BLOCKING));
     assert_cu(cuDeviceGetMemPool(&pool, 0));
 }
 

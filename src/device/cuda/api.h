@@ -34,7 +34,8 @@ enum {
     CU_E_NOT_READY = 600,
     CU_E_NOT_SUPPORTED = 801,
     CU_E_CAPTURE_UNSUPPORTED = 900,
-    CU_E_CAPTURE_INVALIDATED = 901
+    CU_E_CAPTURE_INVALIDATED = 901,
+    CU_E_CAPTURE_IMPLICIT = 906
 };
 
 enum {
@@ -55,6 +56,8 @@ enum {
     CU_INSTANTIATE_UPLOAD = 2,
     CU_CAPTURE_MODE_GLOBAL = 0,
     CU_CAPTURE_MODE_RELAXED = 2,
+    CU_STREAM_IS_NON_BLOCKING = 1,
+    CU_EVENT_NO_TIMING = 2,
     CU_RESOLVE_LEGACY_STREAM = 1,
     CU_RESOLVE_PER_THREAD_STREAM = 2,
     CU_LIMIT_STACK_BYTES = 0,
@@ -218,6 +221,15 @@ typedef struct cu_shape_3d {
     X(cuDeviceGetMemPool, cuDeviceGetMemPool, 11020, , (cu_pool *, cu_device)) \
     X(cuDeviceGetDefaultMemPool, cuDeviceGetDefaultMemPool, 11020, , (cu_pool *, cu_device)) \
     X(cuMemPoolGetAttribute, cuMemPoolGetAttribute, 11020, , (cu_pool, int, void *)) \
+    X(cuStreamCreate, cuStreamCreate, 2000, , (cu_stream *, unsigned)) \
+    X(cuStreamDestroy_v2, cuStreamDestroy, 4000, , (cu_stream)) \
+    X(cuStreamQuery, cuStreamQuery, 2000, , (cu_stream)) \
+    X(cuEventCreate, cuEventCreate, 2000, , (cu_event *, unsigned)) \
+    X(cuEventRecord, cuEventRecord, 2000, , (cu_event, cu_stream)) \
+    X(cuEventQuery, cuEventQuery, 2000, , (cu_event)) \
+    X(cuEventDestroy_v2, cuEventDestroy, 4000, , (cu_event)) \
+    X(cuStreamWaitEvent, cuStreamWaitEvent, 3020, , (cu_stream, cu_event, unsigned)) \
+    X(cuDeviceCanAccessPeer, cuDeviceCanAccessPeer, 4000, , (int *, cu_device, cu_device)) \
     X(cuStreamGetCtx, cuStreamGetCtx, 9020, , (cu_stream, cu_context *)) \
     X(cuStreamIsCapturing, cuStreamIsCapturing, 10000, , (cu_stream, int *)) \
     X(cuThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, 10010, , (int *)) \

@@ -1,5 +1,5 @@
 /* The cuda back end. */
-#include "device/cuda/cards.h"
+#include "device/cuda/backend.h"
 
 #include "base/arith.h"
 #include "base/error.h"
@@ -11,22 +11,7 @@
 
 #define NO_ORDINAL (-1)
 
-typedef struct cuda_device {
-    vrl_device base;
-    const nvml_api *nvml; /* with `monitor`, NULL where there is no NVML */
-    ml_device monitor;
-    /* Set on first use, so that a caller that only keeps books never starts CUDA. */
-    const cuda_api *_Atomic cuda;
-    _Atomic cu_device ordinal;
-    _Atomic(cu_context) context;
-} cuda_device;
-
-static cuda_device *as_cuda(vrl_device *device)
-{
-    return (cuda_device *)device;
-}
-
-static vrl_status start_cuda(cuda_device *self)
+vrl_status cuda_start(cuda_device *self)
 {
     if (self->ordinal != NO_ORDINAL)
         return VRL_OK;
@@ -40,6 +25,19 @@ static vrl_status start_cuda(cuda_device *self)
     self->cuda = cuda;
     self->ordinal = ordinal;
     return VRL_OK;
+}
+
+int cuda_relax(const cuda_api *cuda)
+{
+    int mode = CU_CAPTURE_MODE_RELAXED;
+    cuda->cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+vrl_status cuda_restore(const cuda_api *cuda, int mode, vrl_status status)
+{
+    cuda->cuThreadExchangeStreamCaptureMode(&mode);
+    return status;
 }
 
 static vrl_status query_memory(const cuda_device *self, ml_memory_v2 *out)
@@ -85,7 +83,7 @@ static vrl_status cuda_granularity(vrl_device *device, uint64_t *out_bytes)
 {
     cuda_device *self = as_cuda(device);
     int supported = 0;
-    vrl_status status = start_cuda(self);
+    vrl_status status = cuda_start(self);
     if (status == VRL_OK)
         status = CUDA_CALL(self->cuda, cuDeviceGetAttribute, &supported,
                            CU_ATTRIBUTE_VIRTUAL_MEMORY, self->ordinal);
@@ -100,7 +98,7 @@ static vrl_status cuda_granularity(vrl_device *device, uint64_t *out_bytes)
 static vrl_status cuda_reserve(vrl_device *device, uint64_t bytes, device_address *out)
 {
     cuda_device *self = as_cuda(device);
-    vrl_status status = start_cuda(self);
+    vrl_status status = cuda_start(self);
     return status == VRL_OK ? CUDA_CALL(self->cuda, cuMemAddressReserve, out, bytes, 0, 0, 0)
                             : status;
 }
@@ -113,42 +111,78 @@ static vrl_status cuda_unreserve(vrl_device *device, device_address address, uin
 static vrl_status cuda_create(vrl_device *device, uint64_t bytes, device_segment *out)
 {
     cuda_device *self = as_cuda(device);
-    vrl_status status = start_cuda(self);
+    vrl_status status = cuda_start(self);
     if (status != VRL_OK)
         return status;
     cu_segment_options options = segment_options(self);
     out->bytes = bytes;
-    return CUDA_CALL(self->cuda, cuMemCreate, &out->handle, bytes, &options, 0);
+    int mode = cuda_relax(self->cuda);
+    status = CUDA_CALL(self->cuda, cuMemCreate, &out->handle, bytes, &options, 0);
+    return cuda_restore(self->cuda, mode, status);
 }
 
 static vrl_status cuda_destroy(vrl_device *device, device_segment segment)
 {
-    return CUDA_CALL(as_cuda(device)->cuda, cuMemRelease, segment.handle);
+    const cuda_api *cuda = as_cuda(device)->cuda;
+    int mode = cuda_relax(cuda);
+    return cuda_restore(cuda, mode, CUDA_CALL(cuda, cuMemRelease, segment.handle));
+}
+
+static vrl_status cuda_allow(vrl_device *device, device_address address, uint64_t bytes,
+                             vrl_device *peer)
+{
+    const cuda_api *cuda = as_cuda(device)->cuda;
+    cu_access access = {segment_options(as_cuda(peer)).location, CU_ACCESS_READ_WRITE};
+    int mode = cuda_relax(cuda);
+    return cuda_restore(cuda, mode, CUDA_CALL(cuda, cuMemSetAccess, address, bytes, &access, 1));
 }
 
 static vrl_status cuda_map(vrl_device *device, device_address address, device_segment segment)
 {
-    cuda_device *self = as_cuda(device);
-    const cuda_api *cuda = self->cuda;
+    const cuda_api *cuda = as_cuda(device)->cuda;
+    int mode = cuda_relax(cuda);
     vrl_status status = CUDA_CALL(cuda, cuMemMap, address, segment.bytes, 0, segment.handle, 0);
-    if (status != VRL_OK)
-        return status;
-    cu_access access = {.location = segment_options(self).location, .flags = CU_ACCESS_READ_WRITE};
-    status = CUDA_CALL(cuda, cuMemSetAccess, address, segment.bytes, &access, 1);
-    if (status != VRL_OK)
-        cuda->cuMemUnmap(address, segment.bytes);
-    return status;
+    if (status == VRL_OK) {
+        status = cuda_allow(device, address, segment.bytes, device);
+        if (status != VRL_OK)
+            cuda->cuMemUnmap(address, segment.bytes);
+    }
+    return cuda_restore(cuda, mode, status);
 }
 
 static vrl_status cuda_unmap(vrl_device *device, device_address address, uint64_t bytes)
 {
-    return CUDA_CALL(as_cuda(device)->cuda, cuMemUnmap, address, bytes);
+    const cuda_api *cuda = as_cuda(device)->cuda;
+    int mode = cuda_relax(cuda);
+    return cuda_restore(cuda, mode, CUDA_CALL(cuda, cuMemUnmap, address, bytes));
 }
 
-/* The caller's own context comes back with leave_context(). */
-static vrl_status enter_context(cuda_device *self)
+static vrl_status cuda_index(vrl_device *device, int *out)
 {
-    vrl_status status = start_cuda(self);
+    vrl_status status = cuda_start(as_cuda(device));
+    *out = as_cuda(device)->ordinal;
+    return status;
+}
+
+static vrl_status cuda_check_peer(vrl_device *device, vrl_device *peer)
+{
+    int ours;
+    int theirs;
+    int can_reach = 0;
+    vrl_status status = cuda_index(device, &ours);
+    if (status == VRL_OK)
+        status = cuda_index(peer, &theirs);
+    if (status == VRL_OK)
+        status = CUDA_CALL(as_cuda(device)->cuda, cuDeviceCanAccessPeer, &can_reach, theirs, ours);
+    if (status == VRL_OK && !can_reach)
+        return FAIL(VRL_E_UNSUPPORTED, "%s cannot reach the memory of %s", peer->uuid,
+                    device->uuid);
+    return status;
+}
+
+vrl_status cuda_enter_context(cuda_device *self)
+{
+    vrl_status status = cuda_start(self);
     if (status != VRL_OK)
         return status;
     if (!self->context) {
@@ -163,7 +197,7 @@ static vrl_status enter_context(cuda_device *self)
     return CUDA_CALL(self->cuda, cuCtxPushCurrent_v2, self->context);
 }
 
-static vrl_status leave_context(cuda_device *self, vrl_status status)
+vrl_status cuda_leave_context(cuda_device *self, vrl_status status)
 {
     cu_context ours;
     self->cuda->cuCtxPopCurrent_v2(&ours);
@@ -174,23 +208,23 @@ static vrl_status cuda_write(vrl_device *device, device_address to, const void *
                              uint64_t bytes)
 {
     cuda_device *self = as_cuda(device);
-    vrl_status status = enter_context(self);
+    vrl_status status = cuda_enter_context(self);
     if (status != VRL_OK)
         return status;
     status = CUDA_CALL(self->cuda, cuMemcpyHtoD_v2, to, from, bytes);
     /* From pageable memory the copy returns once it is staged, before it has landed. */
     if (status == VRL_OK)
         status = CUDA_CALL(self->cuda, cuStreamSynchronize, NULL);
-    return leave_context(self, status);
+    return cuda_leave_context(self, status);
 }
 
 static vrl_status cuda_read(vrl_device *device, void *to, device_address from, uint64_t bytes)
 {
     cuda_device *self = as_cuda(device);
-    vrl_status status = enter_context(self);
+    vrl_status status = cuda_enter_context(self);
     if (status != VRL_OK)
         return status;
-    return leave_context(self, CUDA_CALL(self->cuda, cuMemcpyDtoH_v2, to, from, bytes));
+    return cuda_leave_context(self, CUDA_CALL(self->cuda, cuMemcpyDtoH_v2, to, from, bytes));
 }
 
 static void cuda_close(vrl_device *device)
@@ -211,6 +245,9 @@ static const device_ops cuda_ops = {
     .destroy = cuda_destroy,
     .map = cuda_map,
     .unmap = cuda_unmap,
+    .allow = cuda_allow,
+    .check_peer = cuda_check_peer,
+    .cuda_index = cuda_index,
     .write = cuda_write,
     .read = cuda_read,
     .close = cuda_close,
@@ -231,7 +268,7 @@ static vrl_status measure_by_nvml(cuda_device *self)
 static vrl_status measure_by_cuda(cuda_device *self)
 {
     int integrated = 0;
-    vrl_status status = start_cuda(self);
+    vrl_status status = cuda_start(self);
     if (status == VRL_OK)
         status = CUDA_CALL(self->cuda, cuDeviceGetAttribute, &integrated, CU_ATTRIBUTE_INTEGRATED,
                            self->ordinal);
@@ -247,6 +284,7 @@ vrl_status cuda_device_open(const card *found, vrl_device **out)
     if (!self)
         return FAIL_HOST_OOM();
     self->base.ops = &cuda_ops;
+    self->base.streams = &cuda_stream_ops;
     self->monitor = found->monitor;
     self->ordinal = NO_ORDINAL;
     text_copy(self->base.uuid, sizeof self->base.uuid, found->uuid);

@@ -1,0 +1,146 @@
+/* Streams and events of the cuda back end. */
+#include "device/cuda/backend.h"
+
+/* The default streams are those of the primary context, whichever context is current. Any other
+ * stream knows its own. */
+static bool is_default(vrl_stream stream)
+{
+    return (uintptr_t)stream <= (uintptr_t)VRL_STREAM_PER_THREAD;
+}
+
+static vrl_status enter(cuda_device *self, vrl_stream stream, int *out_mode)
+{
+    vrl_status status = is_default(stream) ? cuda_enter_context(self) : cuda_start(self);
+    if (status == VRL_OK)
+        *out_mode = cuda_relax(self->cuda);
+    return status;
+}
+
+static vrl_status leave(cuda_device *self, vrl_stream stream, int mode, vrl_status status)
+{
+    cuda_restore(self->cuda, mode, status);
+    return is_default(stream) ? cuda_leave_context(self, status) : status;
+}
+
+static vrl_status cuda_stream_create(vrl_device *device, vrl_stream *out)
+{
+    cuda_device *self = as_cuda(device);
+    vrl_status status = cuda_enter_context(self);
+    if (status != VRL_OK)
+        return status;
+    cu_stream stream = NULL;
+    status = CUDA_CALL(self->cuda, cuStreamCreate, &stream, CU_STREAM_IS_NON_BLOCKING);
+    *out = stream;
+    return cuda_leave_context(self, status);
+}
+
+static void cuda_stream_destroy(vrl_device *device, vrl_stream stream)
+{
+    as_cuda(device)->cuda->cuStreamDestroy_v2(stream);
+}
+
+static vrl_status cuda_is_capturing(vrl_device *device, vrl_stream stream, bool *out)
+{
+    cuda_device *self = as_cuda(device);
+    int mode;
+    vrl_status status = enter(self, stream, &mode);
+    if (status != VRL_OK)
+        return status;
+    int capture = 0;
+    cu_result result = self->cuda->cuStreamIsCapturing(stream, &capture);
+    /* Using the legacy stream would pull it into another stream's capture, and end that. */
+    *out = capture || result == CU_E_CAPTURE_IMPLICIT;
+    status = *out ? VRL_OK : cuda_check(self->cuda, result, "cuStreamIsCapturing");
+    return leave(self, stream, mode, status);
+}
+
+static vrl_status read_answer(const cuda_api *cuda, cu_result result, const char *call, bool *out)
+{
+    *out = result == CU_OK;
+    return result == CU_E_NOT_READY ? VRL_OK : cuda_check(cuda, result, call);
+}
+
+static vrl_status cuda_is_idle(vrl_device *device, vrl_stream stream, bool *out)
+{
+    cuda_device *self = as_cuda(device);
+    int mode;
+    vrl_status status = enter(self, stream, &mode);
+    if (status != VRL_OK)
+        return status;
+    status = read_answer(self->cuda, self->cuda->cuStreamQuery(stream), "cuStreamQuery", out);
+    return leave(self, stream, mode, status);
+}
+
+static vrl_status create_event(const cuda_api *cuda, vrl_stream stream, device_event *out)
+{
+    cu_context context = NULL;
+    cu_event event = NULL;
+    vrl_status status = CUDA_CALL(cuda, cuStreamGetCtx, stream, &context);
+    if (status == VRL_OK)
+        status = CUDA_CALL(cuda, cuCtxPushCurrent_v2, context);
+    if (status != VRL_OK)
+        return status;
+    status = CUDA_CALL(cuda, cuEventCreate, &event, CU_EVENT_NO_TIMING);
+    cuda->cuCtxPopCurrent_v2(&context);
+    *out = event;
+    return status;
+}
+
+static vrl_status cuda_record(vrl_device *device, vrl_stream stream, device_event *event)
+{
+    cuda_device *self = as_cuda(device);
+    int mode;
+    vrl_status status = enter(self, stream, &mode);
+    if (status != VRL_OK)
+        return status;
+    if (!*event)
+        status = create_event(self->cuda, stream, event);
+    if (status == VRL_OK)
+        status = CUDA_CALL(self->cuda, cuEventRecord, *event, stream);
+    return leave(self, stream, mode, status);
+}
+
+static vrl_status cuda_has_happened(vrl_device *device, device_event event, bool *out)
+{
+    const cuda_api *cuda = as_cuda(device)->cuda;
+    int mode = cuda_relax(cuda);
+    vrl_status status = read_answer(cuda, cuda->cuEventQuery(event), "cuEventQuery", out);
+    return cuda_restore(cuda, mode, status);
+}
+
+static vrl_status cuda_order_after(vrl_device *device, vrl_stream stream, device_event event)
+{
+    cuda_device *self = as_cuda(device);
+    int mode;
+    vrl_status status = enter(self, stream, &mode);
+    if (status != VRL_OK)
+        return status;
+    return leave(self, stream, mode, CUDA_CALL(self->cuda, cuStreamWaitEvent, stream, event, 0));
+}
+
+static void cuda_event_destroy(vrl_device *device, device_event event)
+{
+    as_cuda(device)->cuda->cuEventDestroy_v2(event);
+}
+
+static vrl_status cuda_finish_all(vrl_device *device)
+{
+    cuda_device *self = as_cuda(device);
+    int mode;
+    vrl_status status = enter(self, NULL, &mode);
+    if (status != VRL_OK)
+        return status;
+    return leave(self, NULL, mode, CUDA_CALL(self->cuda, cuCtxSynchronize, ));
+}
+
+const stream_ops cuda_stream_ops = {
+    .create = cuda_stream_create,
+    .destroy = cuda_stream_destroy,
+    .is_capturing = cuda_is_capturing,
+    .is_idle = cuda_is_idle,
+    .record = cuda_record,
+    .has_happened = cuda_has_happened,
+    .order_after = cuda_order_after,
+    .event_destroy = cuda_event_destroy,
+    .finish_all = cuda_finish_all,
+};

@@ -1,0 +1,94 @@
+/* Holes by size: sixteen bins to each doubling, and each bin in order, so the fit is the best one.
+ * Only in a crowded bin is the order given up, to keep every step short. */
+#ifndef VRL_HEAP_BINS_H
+#define VRL_HEAP_BINS_H
+
+#include "heap/block.h"
+
+#define BIN_COUNT 576 /* up to VRL_MAX_BYTES */
+#define BIN_WORDS (BIN_COUNT / 64 + 1)
+#define MOST_BIN_STEPS 16
+
+/* Zero it to start. Its holes point into it, so it cannot be moved. */
+typedef struct bins {
+    uint64_t used_words;
+    uint64_t used[BIN_WORDS];
+    block *first[BIN_COUNT];
+} bins;
+
+HOT unsigned bin_of(uint64_t bytes)
+{
+    uint64_t units = bytes / VRL_HEAP_ALIGNMENT;
+    unsigned shift = 59 - (unsigned)__builtin_clzll(units | 16);
+    return shift * 16 + (unsigned)(units >> shift);
+}
+
+/* The first hole of the first bin from `bin` on that has one, or NULL. */
+HOT block *bins_from(const bins *self, unsigned bin)
+{
+    unsigned word = bin / 64;
+    uint64_t bits = self->used[word] & (UINT64_MAX << bin % 64);
+    if (!bits) {
+        uint64_t later_words = self->used_words & (UINT64_MAX - 1) << word;
+        if (UNLIKELY(!later_words))
+            return NULL;
+        word = (unsigned)__builtin_ctzll(later_words);
+        bits = self->used[word];
+    }
+    return self->first[word * 64 + (unsigned)__builtin_ctzll(bits)];
+}
+
+static inline block *bins_after(const bins *self, const block *hole)
+{
+    return hole->next ? hole->next : bins_from(self, hole->bin + 1U);
+}
+
+/* Each hole of about `bytes` or more, smallest first. The bins must not change meanwhile. */
+#define EACH_HOLE(name, self, bytes)                                                               \
+    for (block *name = bins_from(self, bin_of(bytes)); name; name = bins_after(self, name))
+
+HOT block *bins_fit(const bins *self, uint64_t bytes)
+{
+    block *hole = bins_from(self, bin_of(bytes));
+    for (unsigned steps = 0; hole && UNLIKELY(hole->bytes < bytes); steps++)
+        hole = hole->next && steps < MOST_BIN_STEPS ? hole->next : bins_from(self, hole->bin + 1U);
+    return hole;
+}
+
+HOT void bins_add(bins *self, block *hole)
+{
+    unsigned bin = bin_of(hole->bytes);
+    block **link = &self->first[bin];
+    for (unsigned steps = 0; *link && (*link)->bytes < hole->bytes && steps < MOST_BIN_STEPS;
+         steps++)
+        link = &(*link)->next;
+    hole->bin = (uint16_t)bin;
+    hole->link = link;
+    hole->next = *link;
+    if (*link)
+        (*link)->link = &hole->next;
+    *link = hole;
+    self->used[bin / 64] |= UINT64_C(1) << bin % 64;
+    self->used_words |= UINT64_C(1) << bin / 64;
+}
+
+HOT void bins_remove(bins *self, const block *hole)
+{
+    unsigned bin = hole->bin;
+    *hole->link = hole->next;
+    if (hole->next)
+        hole->next->link = hole->link;
+    self->used[bin / 64] &= ~((uint64_t)!self->first[bin] << bin % 64);
+    self->used_words &= ~((uint64_t)!self->used[bin / 64] << bin / 64);
+}
+
+HOT void bins_resize(bins *self, block *hole, uint64_t bytes)
+{
+    hole->bytes = bytes;
+    if (bin_of(bytes) == hole->bin && !hole->next && self->first[hole->bin] == hole)
+        return;
+    bins_remove(self, hole);
+    bins_add(self, hole);
+}
+
+#endif

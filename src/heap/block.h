@@ -1,0 +1,70 @@
+/* The record of a stretch of addresses. An arena's blocks tile it, in a list by address. */
+#ifndef VRL_HEAP_BLOCK_H
+#define VRL_HEAP_BLOCK_H
+
+#include "base/arith.h"
+#include "region/range.h"
+
+#include <vramlet/heap.h>
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define HOT static inline __attribute__((always_inline))
+
+typedef enum block_kind {
+    BLOCK_HOLE,    /* backed and free */
+    BLOCK_LIVE,    /* the caller's */
+    BLOCK_PENDING, /* freed, but other streams have claims on it */
+    BLOCK_PIECE,   /* part of a block that lives in a view */
+    BLOCK_GAP,     /* not backed */
+    BLOCK_LEAVING, /* its segments have moved, and will be a gap once they are unmapped here */
+    BLOCK_EDGE     /* has no bytes, and closes the list */
+} block_kind;
+
+/* Small blocks have an arena of their own, so that they do not split the holes of large ones. */
+typedef enum size_class {
+    CLASS_SMALL,
+    CLASS_LARGE,
+    CLASS_COUNT
+} size_class;
+#define MOST_SMALL_BYTES MIB
+
+typedef struct block {
+    device_address start;
+    uint64_t bytes;
+    struct block *before;
+    struct block *after;
+    struct lane *lane;
+    uint8_t kind;
+    uint8_t size_class;
+    uint16_t bin;
+    uint16_t slack_bytes; /* of a live block: beyond what was asked for */
+    struct block *next;   /* in its bin, its bucket, its view's pieces, or the spares */
+    union {
+        struct block **link; /* a hole or gap: what points to it in its bin */
+        struct use *uses;    /* live: the other streams that it is used on */
+        size_t claims;       /* pending: how many of those have not passed */
+    };
+    union {
+        uint64_t tick;     /* a hole, or pending: when it was freed, on its lane's timeline */
+        uint64_t trace_id; /* live */
+    };
+    struct view *view; /* live or pending: it is there, and in no arena's list */
+} block;
+
+static inline device_address block_end(const block *self)
+{
+    return self->start + self->bytes;
+}
+
+static inline uint64_t align_up(uint64_t value, uint64_t power_of_two)
+{
+    return (value + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+static inline uint64_t align_down(uint64_t value, uint64_t power_of_two)
+{
+    return value & ~(power_of_two - 1);
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* A heap's life, and its settings. */
+#include "heap/heap.h"
+
+#include "base/error.h"
+#include "base/sized.h"
+#include "heap/lane.h"
+#include "heap/recorder.h"
+#include "heap/view.h"
+
+#include <stdlib.h>
+
+vrl_status heap_lock(vrl_heap *self)
+{
+    if (!self)
+        return FAIL(VRL_E_INVALID, "the heap is NULL");
+    if (account_is_inherited(&self->account))
+        return FAIL_INHERITED();
+    latch_take(&self->latch);
+    return VRL_OK;
+}
+
+vrl_status heap_unlock(vrl_heap *self, vrl_status status)
+{
+    latch_give(&self->latch);
+    return status;
+}
+
+vrl_status vrl_heap_create(vrl_device *device, const vrl_heap_options *options, vrl_heap **out)
+{
+    if (out)
+        *out = NULL;
+    if (!device || !out)
+        return FAIL_NULL();
+    vrl_heap_options ours;
+    vrl_status status = sized_read(options, &ours, sizeof ours, "vrl_heap_options");
+    if (status != VRL_OK)
+        return status;
+    vrl_heap *self = calloc(1, sizeof *self);
+    if (!self)
+        return FAIL_HOST_OOM();
+    self->general.common.pool = &self->general;
+    status = account_open(&self->account, device, ours.limit_bytes, ours.ledger, ours.lease);
+    if (status == VRL_OK)
+        status = records_ensure(&self->records, 1);
+    if (status != VRL_OK) {
+        records_free(&self->records);
+        free(self);
+        return status;
+    }
+    *out = self;
+    return VRL_OK;
+}
+
+static void free_uses(const records *all)
+{
+    for (block *live = NULL; (live = records_next_live(all, live));) {
+        for (use *each = live->uses, *next; each; each = next) {
+            next = each->next;
+            free(each);
+        }
+    }
+}
+
+void vrl_heap_destroy(vrl_heap *heap)
+{
+    if (!heap || account_is_inherited(&heap->account))
+        return;
+    recorder_close(heap->recorder);
+    ranges_destroy(&heap->account);
+    free_uses(&heap->records);
+    lanes_free(heap, NULL);
+    for (pool *each = &heap->general, *next; each; each = next) {
+        next = each->next;
+        for (size_class of = 0; of < CLASS_COUNT; of++)
+            views_free(&each->arenas[of]);
+        if (each->id)
+            free(each);
+    }
+    records_free(&heap->records);
+    free(heap);
+}
+
+vrl_status vrl_heap_retire_stream(vrl_heap *heap, vrl_stream stream)
+{
+    vrl_status status = heap_lock(heap);
+    return status == VRL_OK ? heap_unlock(heap, lanes_retire(heap, stream)) : status;
+}
+
+vrl_status vrl_heap_set_limit(vrl_heap *heap, uint64_t limit_bytes)
+{
+    vrl_status status = heap_lock(heap);
+    return status == VRL_OK ? heap_unlock(heap, account_set_limit(&heap->account, limit_bytes))
+                            : status;
+}
+
+vrl_status vrl_heap_allow_peer(vrl_heap *heap, vrl_device *peer)
+{
+    vrl_status status = peer ? heap_lock(heap) : FAIL_NULL();
+    return status == VRL_OK ? heap_unlock(heap, ranges_allow_peer(&heap->account, peer)) : status;
+}

@@ -1,0 +1,343 @@
+#include "heap/view.h"
+
+#include "base/error.h"
+#include "heap/arena.h"
+#include "heap/holes.h"
+
+#include <stdlib.h>
+
+/* Idle views cost only page tables, but each miss looks through them, and on the host device Linux
+ * allows a process 65,530 mappings. */
+#define MOST_IDLE_VIEWS 128
+#define MOST_IDLE_MAPPINGS 16384
+
+/* A hole as it was listed: taking pieces changes the record. */
+typedef struct listed_hole {
+    device_address start;
+    device_address end;
+    block *record;
+    span segments;
+} listed_hole;
+
+typedef ARRAY(listed_hole) hole_list;
+
+static uint64_t span_bytes(span self)
+{
+    return self.end - self.start;
+}
+
+static int by_address(const void *a, const void *b)
+{
+    return ((const listed_hole *)a)->start < ((const listed_hole *)b)->start ? -1 : 1;
+}
+
+static int by_most_segments(const void *a, const void *b)
+{
+    uint64_t first = span_bytes(((const listed_hole *)a)->segments);
+    uint64_t second = span_bytes(((const listed_hole *)b)->segments);
+    return first == second ? by_address(a, b) : first > second ? -1 : 1;
+}
+
+static void sort(hole_list *holes, int (*order)(const void *, const void *))
+{
+    if (holes->count > 1)
+        qsort(holes->items, holes->count, sizeof *holes->items, order);
+}
+
+static vrl_status list_holes(const quest *self, uint64_t least_bytes, hole_list *out)
+{
+    EACH_HOLE (hole, quest_holes(self), least_bytes)
+        if (!ARRAY_PUSH(out, (listed_hole){hole->start, block_end(hole), hole, {0}}))
+            return FAIL_HOST_OOM();
+    return VRL_OK;
+}
+
+/* The first that ends after `address`, in a list by address. */
+static const listed_hole *search(const hole_list *holes, device_address address)
+{
+    size_t low = 0;
+    for (size_t high = holes->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (holes->items[middle].end > address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return &holes->items[low];
+}
+
+/* The first place in the view where the quest fits, or `wanted` if that is given. 0 if none. */
+static device_address find_window(const quest *self, const view *each, const hole_list *holes,
+                                  device_address wanted)
+{
+    const listed_hole *last = &holes->items[holes->count - 1];
+    device_address extent_start = each->start;
+    device_address run_start = 0;
+    device_address run_end = 0;
+    for (const span *extent = each->extents; extent < each->extents + each->extent_count;
+         extent++) {
+        uint64_t shift = extent_start - extent->start;
+        for (const listed_hole *hole = search(holes, extent->start);
+             hole <= last && hole->start < extent->end; hole++) {
+            device_address start = max_u64(hole->start, extent->start) + shift;
+            run_start = start == run_end ? run_start : start;
+            run_end = min_u64(hole->end, extent->end) + shift;
+            start = wanted ? wanted : align_up(run_start, self->alignment);
+            if (start >= run_start && start + self->bytes <= run_end)
+                return start;
+        }
+        extent_start += span_bytes(*extent);
+    }
+    return 0;
+}
+
+static size_t records_to_occupy(const view *each)
+{
+    return 2 * each->extent_count + 1;
+}
+
+static void occupy(quest *self, view *each, const hole_list *holes, device_address start)
+{
+    records *spares = &self->heap->records;
+    device_address extent_start = each->start;
+    for (const span *extent = each->extents; extent < each->extents + each->extent_count;
+         extent++) {
+        uint64_t shift = extent_start - extent->start;
+        device_address from = max_u64(start, extent_start);
+        extent_start += span_bytes(*extent);
+        device_address to = min_u64(start + self->bytes, extent_start);
+        if (from >= to)
+            continue;
+        block *hole = search(holes, from - shift)->record;
+        while (hole->start > from - shift) /* an earlier piece came from the same hole */
+            hole = hole->before;
+        block *piece = hole_take(spares, quest_holes(self), hole, from - shift, to - from);
+        piece->kind = BLOCK_PIECE;
+        piece->next = each->pieces;
+        each->pieces = piece;
+    }
+    each->turn = self->heap->turn;
+    self->found = each->tenant = records_take(spares);
+    *self->found = (block){.start = start,
+                           .bytes = self->bytes,
+                           .lane = self->lane,
+                           .size_class = (uint8_t)self->size_class,
+                           .view = each};
+}
+
+/* A view remembers one stream's use, so another stream gets it only once that is over. */
+static bool could_serve(const quest *self, const view *each, device_address address)
+{
+    if (address)
+        return !each->pieces && address - each->start < each->bytes;
+    return !each->pieces && each->bytes >= self->bytes &&
+           (each->timeline == self->lane->timeline || self->lane->pool->id ||
+            timeline_has_passed(each->timeline, each->tick));
+}
+
+vrl_status views_reuse(quest *self, device_address address)
+{
+    view *each = quest_arena(self)->views;
+    while (each && !could_serve(self, each, address))
+        each = each->next;
+    if (!each)
+        return VRL_OK;
+    hole_list holes = {0};
+    vrl_status status = list_holes(self, address ? 0 : self->heap->account.page_bytes, &holes);
+    uint64_t free_bytes = 0;
+    for (size_t i = 0; i < holes.count; i++)
+        free_bytes += holes.items[i].end - holes.items[i].start;
+    if (status != VRL_OK || !holes.items || free_bytes < self->bytes)
+        each = NULL;
+    else
+        sort(&holes, by_address);
+    /* The oldest that fits, so that a repeat makes the choices of the run before. */
+    for (; each; each = each->next) {
+        device_address start =
+            could_serve(self, each, address) ? find_window(self, each, &holes, address) : 0;
+        if (!start)
+            continue;
+        status = records_ensure(&self->heap->records, records_to_occupy(each));
+        if (status == VRL_OK)
+            occupy(self, each, &holes, start);
+        break;
+    }
+    free(holes.items);
+    return status;
+}
+
+/* The largest holes, of which the first may start and the last may end inside a segment. */
+typedef struct plan {
+    hole_list holes; /* the first `count` are used, and their `segments` are the extents */
+    size_t count;
+    uint64_t lead_bytes; /* in the first segment, before the block */
+    uint64_t missing_bytes;
+} plan;
+
+static vrl_status make_plan(const quest *self, plan *out)
+{
+    const arena *own = quest_arena(self);
+    uint64_t page_bytes = self->heap->account.page_bytes;
+    *out = (plan){.missing_bytes = self->bytes};
+    vrl_status status = list_holes(self, page_bytes, &out->holes);
+    for (size_t i = 0; i < out->holes.count; i++)
+        out->holes.items[i].segments = arena_segments_in(own, out->holes.items[i].record);
+    sort(&out->holes, by_most_segments);
+
+    for (; out->count < out->holes.count && out->missing_bytes; out->count++) {
+        listed_hole *hole = &out->holes.items[out->count];
+        if (!span_bytes(hole->segments))
+            break;
+        device_address start = hole->segments.start;
+        if (out->count == 0 && self->alignment <= page_bytes) {
+            start = align_up(hole->start, self->alignment);
+            hole->segments.start = range_mapping_at(own->range, start)->start;
+            out->lead_bytes = start - hole->segments.start;
+        }
+        if (hole->end - start >= out->missing_bytes)
+            hole->segments.end = range_mapping_at(own->range, start + out->missing_bytes - 1)->end;
+        out->missing_bytes = sub_or_zero(out->missing_bytes, hole->segments.end - start);
+    }
+    return status;
+}
+
+vrl_status view_count_missing(const quest *self, uint64_t *out_bytes)
+{
+    plan made;
+    vrl_status status = make_plan(self, &made);
+    *out_bytes = made.missing_bytes;
+    free(made.holes.items);
+    return status;
+}
+
+static void discard(view **link)
+{
+    view *gone = *link;
+    *link = gone->next;
+    range_close(gone->range, gone->timeline, gone->tick);
+    timeline_drop(gone->timeline);
+    free(gone);
+}
+
+static void discard_surplus(arena *owner)
+{
+    for (;;) {
+        size_t count = 0;
+        size_t mappings = 0;
+        view **stalest = NULL;
+        for (view **link = &owner->views; *link; link = &(*link)->next) {
+            if ((*link)->pieces)
+                continue;
+            count++;
+            mappings += (*link)->range->mappings.count;
+            stalest = stalest && (*stalest)->turn <= (*link)->turn ? stalest : link;
+        }
+        if (!stalest || (count <= MOST_IDLE_VIEWS && mappings <= MOST_IDLE_MAPPINGS))
+            return;
+        discard(stalest);
+    }
+}
+
+static vrl_status map_view(const quest *self, view *made)
+{
+    account *books = &self->heap->account;
+    uint64_t padding = sub_or_zero(self->alignment, books->page_bytes);
+    vrl_status status = range_open(books, made->bytes + padding, &made->range);
+    if (status != VRL_OK)
+        return status;
+    made->start = align_up(made->range->start, self->alignment);
+    status = range_alias(made->range, made->start, made->extents, made->extent_count);
+    if (status != VRL_OK)
+        range_close(made->range, NULL, 0);
+    return status;
+}
+
+static vrl_status carry_out(quest *self, plan *chosen)
+{
+    view *made = calloc(1, sizeof *made + chosen->count * sizeof(span));
+    if (!made)
+        return FAIL_HOST_OOM();
+    for (size_t i = 0; i < chosen->count; i++) {
+        made->extents[made->extent_count++] = chosen->holes.items[i].segments;
+        made->bytes += span_bytes(made->extents[i]);
+    }
+    vrl_status status = records_ensure(&self->heap->records, records_to_occupy(made));
+    if (status == VRL_OK)
+        status = map_view(self, made);
+    if (status != VRL_OK) {
+        free(made);
+        return status;
+    }
+    view **link = &quest_arena(self)->views;
+    while (*link)
+        link = &(*link)->next;
+    *link = made;
+    sort(&chosen->holes, by_address);
+    occupy(self, made, &chosen->holes, made->start + chosen->lead_bytes);
+    if (!self->lane->pool->id) /* a pool's views are in its graphs */
+        discard_surplus(quest_arena(self));
+    return VRL_OK;
+}
+
+vrl_status view_make(quest *self)
+{
+    plan chosen;
+    vrl_status status = make_plan(self, &chosen);
+    if (status == VRL_OK && !chosen.missing_bytes)
+        status = carry_out(self, &chosen);
+    free(chosen.holes.items);
+    return status;
+}
+
+void view_vacate(vrl_heap *heap, block *freed, lane *owner, uint64_t tick)
+{
+    view *self = freed->view;
+    view **link = &owner->pool->arenas[freed->size_class].views;
+    for (block *piece = self->pieces, *next; piece; piece = next) {
+        next = piece->next;
+        hole_give(&heap->records, piece, owner, tick);
+    }
+    self->pieces = NULL;
+    timeline_hold(owner->timeline);
+    timeline_drop(self->timeline);
+    self->timeline = owner->timeline;
+    self->tick = tick;
+    freed->view = NULL;
+    records_give(&heap->records, freed);
+    if (!self->is_cut)
+        return;
+    while (*link != self)
+        link = &(*link)->next;
+    discard(link);
+}
+
+static void cut_to_block(view *self)
+{
+    const block *tenant = self->tenant;
+    device_address start = range_mapping_at(self->range, tenant->start)->start;
+    device_address end = range_mapping_at(self->range, block_end(tenant) - 1)->end;
+    span_release((span){self->range, self->range->start, start}, self->timeline, self->tick);
+    span_release((span){self->range, end, self->range->end}, self->timeline, self->tick);
+    self->is_cut = true;
+}
+
+void views_forget(arena *owner)
+{
+    for (view **link = &owner->views; *link;) {
+        if ((*link)->pieces) {
+            cut_to_block(*link);
+            link = &(*link)->next;
+        } else {
+            discard(link);
+        }
+    }
+}
+
+void views_free(arena *owner)
+{
+    for (view *each = owner->views, *next; each; each = next) {
+        next = each->next;
+        timeline_drop(each->timeline);
+        free(each);
+    }
+}

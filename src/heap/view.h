@@ -1,0 +1,45 @@
+/* A view maps the segments of scattered holes a second time, side by side, for one large block.
+ * The arena's own mappings stay, so its layout depends only on the order of calls. A view is kept
+ * when its block is freed: a workload that repeats finds the same holes free at the same point,
+ * and then calls the driver no more. */
+#ifndef VRL_HEAP_VIEW_H
+#define VRL_HEAP_VIEW_H
+
+#include "heap/heap.h"
+
+typedef struct view {
+    range *range;
+    device_address start;
+    uint64_t bytes;
+    block *tenant;
+    block *pieces; /* what the tenant takes up in the arena; NULL while there is none */
+    /* Where and when it was last freed. */
+    timeline *timeline;
+    uint64_t tick;
+    uint64_t turn;
+    bool is_cut; /* only its block's segments are still mapped, so it ends with that block */
+    struct view *next;
+    size_t extent_count;
+    span extents[]; /* of the arena */
+} view;
+
+/* Sets self->found if the lane's holes leave room in one of the arena's views. With an address
+ * other than 0, only exactly there. */
+vrl_status views_reuse(quest *self, device_address address);
+
+/* By how much the lane's holes fall short of making a view for the quest. */
+vrl_status view_count_missing(const quest *self, uint64_t *out_bytes);
+
+/* Makes one if nothing is missing, and sets self->found. */
+vrl_status view_make(quest *self);
+
+/* Turns the block's pieces into holes of `owner`. */
+void view_vacate(vrl_heap *heap, block *freed, lane *owner, uint64_t tick);
+
+/* Lets go of every segment that no block is using, so that the arena can. */
+void views_forget(arena *owner);
+
+/* Only frees host memory, for a heap that is ending. */
+void views_free(arena *owner);
+
+#endif

@@ -1,0 +1,67 @@
+#include "region/account.h"
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/units.h"
+#include "ledger/charge.h"
+
+#include <inttypes.h>
+
+vrl_status account_open(account *self, vrl_device *device, uint64_t limit_bytes, vrl_ledger *ledger,
+                        vrl_lease_id lease)
+{
+    *self = (account){
+        .fork_generation = fork_generation(), .device = device, .ledger = ledger, .lease = lease};
+    vrl_status status = charge_ceiling_bytes(device, &self->ceiling_bytes);
+    if (status == VRL_OK)
+        status = account_set_limit(self, limit_bytes);
+    if (status == VRL_OK && (ledger || lease))
+        status = charge_check_lease(ledger, lease, device);
+    return status == VRL_OK ? device->ops->granularity(device, &self->page_bytes) : status;
+}
+
+vrl_status account_set_limit(account *self, uint64_t limit_bytes)
+{
+    if (limit_bytes > VRL_MAX_BYTES)
+        return FAIL(VRL_E_INVALID, "a limit of %" PRIu64 " bytes is over 128 TiB", limit_bytes);
+    self->limit_bytes = min_u64(limit_bytes ? limit_bytes : UINT64_MAX, self->ceiling_bytes);
+    return VRL_OK;
+}
+
+uint64_t account_allowed_bytes(const account *self)
+{
+    if (!self->ledger)
+        return self->limit_bytes;
+    return min_u64(self->limit_bytes,
+                   self->held_bytes + charge_room_bytes(self->ledger, self->lease));
+}
+
+static const char *name_of_limit(const account *self)
+{
+    if (self->limit_bytes < self->ceiling_bytes)
+        return "limit";
+    return self->ceiling_bytes < self->device->total_bytes ? "job's budget" : "device's total";
+}
+
+vrl_status account_charge(account *self, uint64_t bytes)
+{
+    if (bytes > sub_or_zero(self->limit_bytes, self->held_bytes))
+        return FAIL(VRL_E_DEVICE_OOM, "%s more would pass the %s of %s", SIZE_TEXT(bytes),
+                    name_of_limit(self), SIZE_TEXT(self->limit_bytes));
+    vrl_status status = self->ledger ? charge_add(self->ledger, self->lease, bytes) : VRL_OK;
+    if (status == VRL_OK)
+        self->held_bytes += bytes;
+    return status;
+}
+
+void account_refund(account *self, uint64_t bytes)
+{
+    self->held_bytes -= bytes;
+    if (!self->ledger || !bytes)
+        return;
+    /* A rollback ends here, and must keep the message of the failure that began it. */
+    char cause[ERROR_MESSAGE_BYTES];
+    error_save(cause);
+    charge_refund(self->ledger, self->lease, bytes);
+    error_restore(cause);
+}

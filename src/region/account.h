@@ -1,0 +1,49 @@
+/* The memory that one region or heap holds, and what it is allowed. The owner's lock guards it. */
+#ifndef VRL_REGION_ACCOUNT_H
+#define VRL_REGION_ACCOUNT_H
+
+#include "base/file.h"
+#include "region/timeline.h"
+
+#include <vramlet/ledger.h>
+
+typedef struct account {
+    unsigned fork_generation;
+    vrl_device *device;
+    uint64_t page_bytes;    /* the device's granularity */
+    uint64_t ceiling_bytes; /* the job's budget, else the device's total */
+    uint64_t limit_bytes;
+    vrl_ledger *ledger; /* or NULL */
+    vrl_lease_id lease;
+    uint64_t held_bytes;
+    uint64_t peak_held_bytes;
+    uint64_t created_bytes; /* in all */
+    driver_counts counts;
+    ARRAY(vrl_device *) peers;
+    struct range *ranges; /* also the closed ones that still have mappings */
+} account;
+
+/* A limit of 0 is the ceiling. On failure there is nothing to close. */
+vrl_status account_open(account *self, vrl_device *device, uint64_t limit_bytes, vrl_ledger *ledger,
+                        vrl_lease_id lease);
+
+vrl_status account_set_limit(account *self, uint64_t limit_bytes);
+
+/* True in a forked child, where the lock may be held for ever and the memory is the parent's. */
+static inline bool account_is_inherited(const account *self)
+{
+    return self->fork_generation != forks_behind;
+}
+
+#define FAIL_INHERITED()                                                                           \
+    FAIL(VRL_E_UNSUPPORTED, "a forked child cannot use its parent's device memory; start it with " \
+                            "exec, or with Python's \"spawn\" method")
+
+/* The most that the limit and the lease let it hold now. The device may have less. */
+uint64_t account_allowed_bytes(const account *self);
+
+/* VRL_E_DEVICE_OOM names what is in the way. */
+vrl_status account_charge(account *self, uint64_t bytes);
+void account_refund(account *self, uint64_t bytes);
+
+#endif
