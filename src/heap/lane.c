@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+#define LEAST_FREES_IN_TURN 16
+
 static vrl_status add_lane(vrl_heap *heap, pool *owner, vrl_device *device, vrl_stream stream)
 {
     lane *self = calloc(1, sizeof *self);
@@ -19,7 +21,6 @@ static vrl_status add_lane(vrl_heap *heap, pool *owner, vrl_device *device, vrl_
     self->has_slow_free = self->timeline->thread != 0;
     self->pool = owner;
     self->number = heap->lanes_made++;
-    self->lent_tick = UINT64_MAX;
     self->next = heap->lanes;
     heap->lanes = self;
     return VRL_OK;
@@ -239,6 +240,19 @@ vrl_status lanes_gather(vrl_heap *heap, lane *into, size_class of, bool may_ask)
     return VRL_OK;
 }
 
+bool lanes_take_turns(vrl_heap *heap)
+{
+    size_t active_count = 0;
+    uint64_t frees = 0;
+    for (lane *each = heap->lanes; each; each = each->next) {
+        uint64_t ticks = each->timeline->now - each->seen_tick;
+        each->seen_tick = each->timeline->now;
+        active_count += ticks > 0;
+        frees += ticks;
+    }
+    return active_count == 1 && frees >= LEAST_FREES_IN_TURN;
+}
+
 static block *first_fit(const quest *self, lane *donor, bool must_be_clean)
 {
     EACH_HOLE (hole, &donor->holes[self->size_class], self->bytes)
@@ -262,13 +276,7 @@ vrl_status lanes_lend(const quest *self, bool *out_has_lent)
         }
         if (!hole)
             continue;
-        /* Streams that take turns pass everything on. Those that work side by side would take it
-         * straight back. */
-        if (donor->lent_tick == donor->timeline->now)
-            lane_take_clean(self->heap, self->lane, donor, self->size_class);
-        else
-            hand_over(self->heap, hole, self->lane, 0);
-        donor->lent_tick = donor->timeline->now;
+        hand_over(self->heap, hole, self->lane, 0);
         *out_has_lent = true;
         break;
     }

@@ -191,6 +191,11 @@ static vrl_status take_what_is_idle(quest *self)
     vrl_heap *heap = self->heap;
     vrl_status status = self->may_ask ? heap_tidy(heap) : VRL_OK;
     lane_take_clean(heap, self->lane, &self->lane->pool->common, self->size_class);
+    /* Streams that take turns pass everything on, and so get the layout of a single stream. Those
+     * that work side by side would take it straight back. */
+    bool takes_all = !self->lane->pool->id && lanes_take_turns(heap);
+    for (size_class of = 0; takes_all && of < CLASS_COUNT && status == VRL_OK; of++)
+        status = lanes_gather(heap, self->lane, of, self->may_ask);
     if (status == VRL_OK)
         status = reuse(self);
     if (!is_open(self, status))
