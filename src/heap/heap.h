@@ -29,7 +29,7 @@ typedef struct lane {
     use *first_claim; /* oldest first */
     use *last_claim;
     uint64_t number;      /* its stream in a trace */
-    uint64_t seen_tick; /* its `now` at the latest miss */
+    uint64_t seen_tick; /* its `now` when the latest turn began */
     uint64_t waited_turn; /* the latest allocation that waited for it */
     uint64_t trim_tick;   /* its `now` when the latest trim began */
     bins holes[CLASS_COUNT];

@@ -240,16 +240,21 @@ vrl_status lanes_gather(vrl_heap *heap, lane *into, size_class of, bool may_ask)
     return VRL_OK;
 }
 
-bool lanes_take_turns(vrl_heap *heap)
+bool lanes_take_turns(vrl_heap *heap, const lane *asker)
 {
+    const lane *active = NULL;
     size_t active_count = 0;
     uint64_t frees = 0;
-    for (lane *each = heap->lanes; each; each = each->next) {
-        uint64_t ticks = each->timeline->now - each->seen_tick;
-        each->seen_tick = each->timeline->now;
-        active_count += ticks > 0;
-        frees += ticks;
+    for (const lane *each = heap->lanes; each; each = each->next) {
+        if (each->timeline->now == each->seen_tick)
+            continue;
+        active = each;
+        active_count++;
+        frees += each->timeline->now - each->seen_tick;
     }
+    bool is_same_turn = active_count == 1 && active == asker;
+    for (lane *each = heap->lanes; each && !is_same_turn; each = each->next)
+        each->seen_tick = each->timeline->now;
     return active_count == 1 && frees >= LEAST_FREES_IN_TURN;
 }
 

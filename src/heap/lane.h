@@ -31,8 +31,8 @@ vrl_status lanes_gather(vrl_heap *heap, lane *into, size_class of, bool may_ask)
 /* The same from one lane, by what is known. */
 void lane_take_clean(vrl_heap *heap, lane *into, lane *from, size_class of);
 
-/* Whether one stream has had the heap to itself, for a good while, since the last call. */
-bool lanes_take_turns(vrl_heap *heap);
+/* Whether one stream has had the heap to itself, for a good while, since another last asked. */
+bool lanes_take_turns(vrl_heap *heap, const lane *asker);
 
 /* Gives the quest's lane one clean hole of another that fits, if there is one. */
 vrl_status lanes_lend(const quest *self, bool *out_has_lent);

@@ -46,15 +46,17 @@ static uint64_t room_under(const quest *self, bound which)
     return align_down(sub_or_zero(bound_bytes(self, which), books->held_bytes), books->page_bytes);
 }
 
-/* The driver charges by the segment, and each hole can strand parts of two. So they are as large
- * as the heap can afford, and largest under blocks that will leave few holes. */
+/* The driver charges by the segment, but each hole can strand parts of two. So they are largest
+ * under large blocks, which leave few holes, and never so large that a few would break the promise.
+ * bench/heap.py shows what a change here does to both. */
 static uint64_t segment_bytes(const quest *self)
 {
-    uint64_t bytes = self->size_class == CLASS_SMALL ? quest_arena(self)->held_bytes / 32
-                                                     : peak_bytes(self) / 64;
-    bytes = max_u64(min_u64(bytes, 8 * MIB), min_u64(self->bytes / 16, peak_bytes(self) / 256));
-    bytes = max_u64(min_u64(bytes, 32 * MIB), self->heap->account.page_bytes);
-    return UINT64_C(1) << (63 - __builtin_clzll(bytes));
+    uint64_t page_bytes = self->heap->account.page_bytes;
+    uint64_t peak = peak_bytes(self);
+    uint64_t bytes = self->size_class == CLASS_SMALL ? quest_arena(self)->held_bytes / 32 : peak / 64;
+    bytes = max_u64(min_u64(bytes, 8 * MIB), self->bytes / 8);
+    bytes = min_u64(bytes, min_u64(peak / 400 + 6 * MIB, 32 * MIB));
+    return max_u64(align_down(bytes, page_bytes), page_bytes);
 }
 
 static vrl_status take_hole(quest *self, block *hole, device_address start)
@@ -193,7 +195,7 @@ static vrl_status take_what_is_idle(quest *self)
     lane_take_clean(heap, self->lane, &self->lane->pool->common, self->size_class);
     /* Streams that take turns pass everything on, and so get the layout of a single stream. Those
      * that work side by side would take it straight back. */
-    bool takes_all = !self->lane->pool->id && lanes_take_turns(heap);
+    bool takes_all = !self->lane->pool->id && lanes_take_turns(heap, self->lane);
     for (size_class of = 0; takes_all && of < CLASS_COUNT && status == VRL_OK; of++)
         status = lanes_gather(heap, self->lane, of, self->may_ask);
     if (status == VRL_OK)
