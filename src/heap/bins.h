@@ -5,7 +5,7 @@
 
 #include "heap/block.h"
 
-#define BIN_COUNT 576 /* up to VRL_MAX_BYTES */
+#define BIN_COUNT 624 /* up to VRL_MAX_BYTES */
 #define BIN_WORDS (BIN_COUNT / 64 + 1)
 #define MOST_BIN_STEPS 16
 
@@ -16,11 +16,14 @@ typedef struct bins {
     block *first[BIN_COUNT];
 } bins;
 
+/* A double's exponent and first four digits are just that. `bytes` is at least 512. */
 HOT unsigned bin_of(uint64_t bytes)
 {
-    uint64_t units = bytes / VRL_HEAP_ALIGNMENT;
-    unsigned shift = 59 - (unsigned)__builtin_clzll(units | 16);
-    return shift * 16 + (unsigned)(units >> shift);
+    union {
+        double value;
+        uint64_t bits;
+    } size = {(double)(int64_t)bytes};
+    return (unsigned)(size.bits >> 48) - (1023 + 9) * 16;
 }
 
 /* The first hole of the first bin from `bin` on that has one, or NULL. */
@@ -45,7 +48,7 @@ static inline block *bins_after(const bins *self, const block *hole)
 
 /* Each hole of about `bytes` or more, smallest first. The bins must not change meanwhile. */
 #define EACH_HOLE(name, self, bytes)                                                               \
-    for (block *name = bins_from(self, bin_of(bytes)); name; name = bins_after(self, name))
+    for (block *name = bins_from(self, bin_of(max_u64(bytes, VRL_HEAP_ALIGNMENT))); name; name = bins_after(self, name))
 
 HOT block *bins_fit(const bins *self, uint64_t bytes)
 {
