@@ -48,8 +48,8 @@ get_filename_component(cmocka_file ${CMOCKA_LIBRARY} REALPATH)
 configure_file(${cmocka_file} unit/libcmocka.so.0 COPYONLY)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
-list(FILTER unit_tests EXCLUDE REGEX /support.c$)
-add_library(unit-support STATIC unit/support.c)
+list(FILTER unit_tests EXCLUDE REGEX "/(support|rig).c$")
+add_library(unit-support STATIC unit/support.c unit/rig.c)
 target_include_directories(unit-support PUBLIC .)
 target_link_libraries(unit-support PUBLIC core ${CMOCKA_LIBRARY})
 foreach(source ${unit_tests})
@@ -59,7 +59,10 @@ foreach(source ${unit_tests})
   set_target_properties(unit-${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY unit
                         BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 endforeach()
-target_link_libraries(unit-conformance PRIVATE fake-cuda fake-nvml)
+foreach(name conformance region heap heap_streams heap_faults)
+  target_link_libraries(unit-${name} PRIVATE fake-cuda fake-nvml)
+endforeach()
+target_link_options(unit-heap_faults PRIVATE "LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray")
 target_link_options(unit-failures PRIVATE "LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray"
                     "LINKER:--wrap=openat,--wrap=pwrite,--wrap=linkat,--wrap=renameat2"
                     "LINKER:--wrap=getdents64,--wrap=fchmod,--wrap=flock,--wrap=unlink")

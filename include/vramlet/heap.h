@@ -58,7 +58,8 @@ VRL_API void vrl_heap_destroy(vrl_heap *heap);
 /* ---- Blocks ---- */
 
 /* Allocates on `stream`. No bytes give NULL, and so does a failure. When memory is short, `stream`
- * may be made to wait for work that other streams already have.
+ * may be made to wait for work that other streams already have. The caller itself waits only for
+ * the memory of pools, or as the last thing before a refusal.
  * VRL_E_DEVICE_OOM: the message says what was asked, live, held and allowed, and who else is on
  * the card. */
 VRL_API VRL_NODISCARD vrl_status vrl_heap_alloc(vrl_heap *heap, uint64_t bytes, vrl_stream stream,

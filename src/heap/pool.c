@@ -18,6 +18,14 @@ vrl_status pool_find(vrl_heap *heap, vrl_pool_id id, pool **out)
     return each ? VRL_OK : FAIL(VRL_E_NOT_FOUND, "the heap has no pool %" PRIu64, id);
 }
 
+bool pools_any_released(const vrl_heap *heap)
+{
+    const pool *each = heap->general.next;
+    while (each && !each->is_released)
+        each = each->next;
+    return each;
+}
+
 void pool_destroy(vrl_heap *heap, pool *self)
 {
     pool *before = &heap->general;

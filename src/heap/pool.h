@@ -12,6 +12,8 @@ static inline uint64_t pool_held_bytes(const pool *self)
     return self->arenas[CLASS_SMALL].held_bytes + self->arenas[CLASS_LARGE].held_bytes;
 }
 
+bool pools_any_released(const vrl_heap *heap);
+
 /* It is private, and holds nothing. */
 void pool_destroy(vrl_heap *heap, pool *self);
 

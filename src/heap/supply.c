@@ -5,6 +5,7 @@
 #include "heap/arena.h"
 #include "heap/holes.h"
 #include "heap/lane.h"
+#include "heap/pool.h"
 #include "heap/trim.h"
 #include "heap/view.h"
 
@@ -240,11 +241,13 @@ static vrl_status wait_for_device(quest *self)
 {
     vrl_heap *heap = self->heap;
     vrl_device *device = heap->account.device;
-    if (!device->streams || (!self->lane->pool->id && !heap_has_leaving_memory(heap)))
+    if (!device->streams || (!self->lane->pool->id && !heap_has_leaving_memory(heap) && !pools_any_released(heap)))
         return VRL_OK;
     vrl_status status = device->streams->finish_all(device);
     if (status == VRL_OK)
         status = heap_tidy(heap);
+    if (status == VRL_OK)
+        status = heap_reclaim_pools(heap);
     self->refused_bytes = UINT64_MAX;
     return status == VRL_OK ? move_and_assemble(self, BOUND_NONE) : status;
 }

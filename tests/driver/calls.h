@@ -30,8 +30,6 @@ CUDA_ALL_CALLS(X)
 void fake_fail_call(unsigned n);
 bool fake_disarm(void);
 
-/* How often a call of the driver has been made, by its symbol. */
-unsigned fake_count_calls(const char *symbol);
 /* Whether `device` could read and write these mapped addresses. */
 bool fake_can_access(cu_device device, cu_address address, size_t bytes);
 #pragma GCC visibility pop

@@ -42,31 +42,9 @@ int fake_card(cu_device device)
     return device >= 0 && device < visible_count ? visible[device] : -1;
 }
 
-static unsigned *count_of(const char *symbol)
-{
-    static struct {
-        const char *symbol;
-        unsigned count;
-    } counts[256];
-    size_t at = 0;
-    while (counts[at].symbol && strcmp(counts[at].symbol, symbol) != 0)
-        at++;
-    counts[at].symbol = symbol;
-    return &counts[at].count;
-}
-
-unsigned fake_count_calls(const char *symbol)
+cu_result fake_enter(unsigned needs)
 {
     pthread_mutex_lock(&fake_mutex);
-    unsigned count = *count_of(symbol);
-    pthread_mutex_unlock(&fake_mutex);
-    return count;
-}
-
-cu_result fake_enter(unsigned needs, const char *symbol)
-{
-    pthread_mutex_lock(&fake_mutex);
-    ++*count_of(symbol);
     if (visible_count == 0)
         return CU_E_NOT_INITIALIZED;
     if (needs & NEEDS_CONTEXT && !fake_context())

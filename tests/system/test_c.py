@@ -11,7 +11,7 @@ import pytest
 
 from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT
 
-UNITS = sorted(path.stem for path in (ROOT / "tests/unit").glob("*.c") if path.stem != "support")
+UNITS = sorted({path.stem for path in (ROOT / "tests/unit").glob("*.c")} - {"support", "rig"})
 HEADER_FOLDERS = [
     Path(folder)
     for folder in [

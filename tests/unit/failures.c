@@ -26,33 +26,23 @@ static bool is_struck(void)
     return !fatal_signal;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses) */
-#define WRAP(type, name, counts, failure, parameters, arguments)                                   \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters                                                                  \
-    {                                                                                              \
-        return (counts) && is_struck() ? failure : __real_##name arguments;                        \
-    }
-
-WRAP(void *, malloc, !fatal_signal, NULL, (size_t bytes), (bytes))
-WRAP(void *, calloc, !fatal_signal, NULL, (size_t count, size_t bytes), (count, bytes))
-WRAP(void *, reallocarray, !fatal_signal, NULL, (void *old, size_t count, size_t bytes),
+WRAP(void *, malloc, !fatal_signal && is_struck(), NULL, (size_t bytes), (bytes))
+WRAP(void *, calloc, !fatal_signal && is_struck(), NULL, (size_t count, size_t bytes), (count, bytes))
+WRAP(void *, reallocarray, !fatal_signal && is_struck(), NULL, (void *old, size_t count, size_t bytes),
      (old, count, bytes))
-WRAP(int, openat, true, -1, (int at, const char *name, int flags, mode_t mode),
+WRAP(int, openat, is_struck(), -1, (int at, const char *name, int flags, mode_t mode),
      (at, name, flags, mode))
-WRAP(ssize_t, pwrite, true, -1, (int fd, const void *from, size_t bytes, off_t at),
+WRAP(ssize_t, pwrite, is_struck(), -1, (int fd, const void *from, size_t bytes, off_t at),
      (fd, from, bytes, at))
-WRAP(int, linkat, true, -1, (int at, const char *from, int to_at, const char *to, int flags),
+WRAP(int, linkat, is_struck(), -1, (int at, const char *from, int to_at, const char *to, int flags),
      (at, from, to_at, to, flags))
-WRAP(int, renameat2, true, -1,
+WRAP(int, renameat2, is_struck(), -1,
      (int at, const char *from, int to_at, const char *to, unsigned flags),
      (at, from, to_at, to, flags))
-WRAP(ssize_t, getdents64, true, -1, (int fd, void *out, size_t bytes), (fd, out, bytes))
-WRAP(int, fchmod, true, -1, (int fd, mode_t mode), (fd, mode))
-WRAP(int, flock, true, -1, (int fd, int operation), (fd, operation))
-WRAP(int, unlink, fatal_signal, -1, (const char *path), (path))
-/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
+WRAP(ssize_t, getdents64, is_struck(), -1, (int fd, void *out, size_t bytes), (fd, out, bytes))
+WRAP(int, fchmod, is_struck(), -1, (int fd, mode_t mode), (fd, mode))
+WRAP(int, flock, is_struck(), -1, (int fd, int operation), (fd, operation))
+WRAP(int, unlink, fatal_signal && is_struck(), -1, (const char *path), (path))
 
 static int count_open_files(void)
 {

@@ -1,0 +1,122 @@
+#include "rig.h"
+
+#include "heap/heap.h"
+
+#define STALL_PATIENCE_SECONDS 20
+
+vrl_device *card;
+cu_stream streams[3];
+vrl_heap *heap;
+
+int rig_start(void **state)
+{
+    (void)state;
+    cu_context context;
+    assert_ok(vrl_device_open("0", &card));
+    assert_cu(cuInit(0));
+    assert_cu(cuDevicePrimaryCtxRetain(&context, 0));
+    assert_cu(cuCtxSetCurrent(context));
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        assert_cu(cuStreamCreate(&streams[i], CU_STREAM_IS_NON_BLOCKING));
+    return 0;
+}
+
+int rig_stop(void **state)
+{
+    (void)state;
+    vrl_device_close(card);
+    return 0;
+}
+
+int make_heap(void **state)
+{
+    make_folder(state);
+    assert_ok(vrl_heap_create(card, NULL, &heap));
+    return 0;
+}
+
+int end_heap(void **state)
+{
+    const char *fault = heap_find_fault(heap);
+    assert_string_equal(fault ? fault : "sound", "sound");
+    vrl_heap_destroy(heap);
+    return remove_folder(state);
+}
+
+void *take(uint64_t bytes, vrl_stream stream)
+{
+    void *taken;
+    assert_ok(vrl_heap_alloc(heap, bytes, stream, &taken));
+    return taken;
+}
+
+void *take_from(vrl_pool_id pool_id, uint64_t bytes, vrl_stream stream)
+{
+    void *taken;
+    vrl_block_request request = {
+        .struct_size = sizeof request, .bytes = bytes, .stream = stream, .pool = pool_id};
+    assert_ok(vrl_heap_alloc_with(heap, &request, &taken));
+    return taken;
+}
+
+void give(void *address)
+{
+    assert_ok(vrl_heap_free(heap, address, VRL_STREAM_OF_BLOCK));
+}
+
+vrl_heap_stats heap_stats(void)
+{
+    vrl_heap_stats stats = {.struct_size = sizeof stats};
+    assert_ok(vrl_heap_read_stats(heap, &stats));
+    return stats;
+}
+
+vrl_region_stats region_stats(vrl_region *region)
+{
+    vrl_region_stats stats = {.struct_size = sizeof stats};
+    assert_ok(vrl_region_read_stats(region, &stats));
+    return stats;
+}
+
+static void wait_at_gate(void *argument)
+{
+    stall *self = argument;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += STALL_PATIENCE_SECONDS;
+    self->has_given_up = sem_timedwait(&self->gate, &deadline) != 0;
+}
+
+void stall_begin(stall *self, cu_stream stream)
+{
+    *self = (stall){.stream = stream};
+    sem_init(&self->gate, 0, 0);
+    assert_cu(cuLaunchHostFunc(stream, wait_at_gate, self));
+}
+
+void stall_end(stall *self)
+{
+    sem_post(&self->gate);
+    assert_cu(cuStreamSynchronize(self->stream));
+    assert_false(self->has_given_up);
+    sem_destroy(&self->gate);
+}
+
+void stamp(void *start, uint64_t bytes, uint64_t seed)
+{
+    for (uint64_t at = 0; at < bytes + MIB; at += MIB) {
+        uint64_t offset = min_u64(at, bytes - sizeof seed);
+        uint64_t mark = seed << 40 | offset;
+        assert_ok(vrl_device_write(card, (char *)start + offset, &mark, sizeof mark));
+    }
+}
+
+void assert_stamped(const void *start, uint64_t bytes, uint64_t seed)
+{
+    for (uint64_t at = 0; at < bytes + MIB; at += MIB) {
+        uint64_t offset = min_u64(at, bytes - sizeof seed);
+        uint64_t mark = 0;
+        assert_ok(vrl_device_read(card, &mark, (const char *)start + offset, sizeof mark));
+        assert_int_equal(mark, seed << 40 | offset);
+    }
+}
