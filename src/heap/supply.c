@@ -170,15 +170,12 @@ static vrl_status move_from(quest *self, lane *donor, size_class of, uint64_t *m
 }
 
 /* A graph may be launched on any stream, so a pool takes only what no stream is using. */
-static vrl_status move_and_assemble(quest *self, bound which)
+static vrl_status move_missing(quest *self)
 {
     vrl_heap *heap = self->heap;
     lane *donor = self->lane->pool->id ? &heap->general.common : self->lane;
     uint64_t missing_bytes;
-    vrl_status status = reuse(self);
-    if (!is_open(self, status))
-        return status;
-    status = count_missing(self, arena_find_site(self), &missing_bytes);
+    vrl_status status = count_missing(self, arena_find_site(self), &missing_bytes);
     for (size_class of = CLASS_COUNT; of-- > 0 && status == VRL_OK && missing_bytes;) {
         if (&heap->general.arenas[of] == quest_arena(self))
             continue;
@@ -186,7 +183,21 @@ static vrl_status move_and_assemble(quest *self, bound which)
         if (status == VRL_OK)
             status = move_from(self, donor, of, &missing_bytes);
     }
-    return status == VRL_OK ? assemble(self, which) : status;
+    return status;
+}
+
+/* Segments may not land where they were missing, and then more are needed. */
+static vrl_status move_and_assemble(quest *self, bound which)
+{
+    vrl_status status = reuse(self);
+    for (bool has_moved = true; has_moved && is_open(self, status);) {
+        uint64_t held_bytes = quest_arena(self)->held_bytes;
+        status = move_missing(self);
+        has_moved = quest_arena(self)->held_bytes > held_bytes;
+        if (status == VRL_OK)
+            status = assemble(self, has_moved ? BOUND_PROMISE : which);
+    }
+    return status;
 }
 
 static vrl_status take_what_is_idle(quest *self)
