@@ -37,13 +37,6 @@ static bool disarm(void)
     return fake_disarm() | has_malloc_failed;
 }
 
-static uint64_t card_free_bytes(void)
-{
-    uint64_t bytes;
-    assert_ok(vrl_device_free_bytes(card, &bytes));
-    return bytes;
-}
-
 static vrl_region *make_region(void)
 {
     vrl_region *region;

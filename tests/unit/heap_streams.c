@@ -51,6 +51,42 @@ static void a_marked_block_waits_for_the_other_stream(void **state)
     assert_int_equal(heap_stats().pending_bytes, 0);
 }
 
+static void a_third_stream_that_takes_a_marked_block_waits_for_both(void **state)
+{
+    (void)state;
+    assert_ok(vrl_heap_set_limit(heap, BLOCK));
+    for (size_t stalled = 0; stalled < 2; stalled++) {
+        stall busy;
+        void *shared = take(BLOCK, streams[0]);
+        assert_ok(vrl_heap_mark_used(heap, shared, NULL, streams[1]));
+        assert_ok(vrl_heap_begin_capture(heap)); /* so that the heap records nothing yet */
+        stall_begin(&busy, streams[stalled]);
+        give(shared);
+        assert_ok(vrl_heap_end_capture(heap));
+        assert_cu(cuLaunchHostFunc(streams[1], nap, NULL));
+        give(take(BLOCK, streams[2]));
+        clock_sleep(100 * MILLISECOND);
+        assert_int_equal(cuStreamQuery(streams[2]), CU_E_NOT_READY);
+        stall_end(&busy);
+        assert_cu(cuStreamSynchronize(streams[2]));
+    }
+}
+
+static void pending_memory_that_moves_to_the_small_blocks_is_still_pending(void **state)
+{
+    (void)state;
+    stall busy;
+    assert_ok(vrl_heap_set_limit(heap, 2 * MIB));
+    void *large = take(2 * MIB, streams[0]);
+    stall_begin(&busy, streams[0]);
+    give(large);
+    take(MIB, streams[0]);
+    take(MIB, streams[1]);
+    assert_int_equal(cuStreamQuery(streams[1]), CU_E_NOT_READY);
+    assert_int_equal(heap_stats().segment_unmaps, 0);
+    stall_end(&busy);
+}
+
 static void while_one_stream_stalls_the_others_run_and_memory_is_bounded(void **state)
 {
     (void)state;
@@ -284,6 +320,8 @@ int main(void)
         HEAP_TEST(pending_memory_serves_its_own_stream_and_others_once_it_is_done),
         HEAP_TEST(the_only_fitting_block_is_pending_and_the_first_call_gets_it),
         HEAP_TEST(a_marked_block_waits_for_the_other_stream),
+        HEAP_TEST(a_third_stream_that_takes_a_marked_block_waits_for_both),
+        HEAP_TEST(pending_memory_that_moves_to_the_small_blocks_is_still_pending),
         HEAP_TEST(while_one_stream_stalls_the_others_run_and_memory_is_bounded),
         HEAP_TEST(streams_side_by_side_settle_down_and_call_the_driver_no_more),
         HEAP_TEST(a_thousand_brief_streams_lose_nothing_and_reuse_nothing_early),

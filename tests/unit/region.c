@@ -20,13 +20,6 @@ static char *at(const vrl_region *region, uint64_t offset)
     return (char *)vrl_region_address(region) + offset;
 }
 
-static uint64_t card_free_bytes(void)
-{
-    uint64_t bytes;
-    assert_ok(vrl_device_free_bytes(card, &bytes));
-    return bytes;
-}
-
 static void a_region_takes_memory_only_where_it_is_backed(void **state)
 {
     (void)state;
@@ -85,12 +78,6 @@ static void a_move_keeps_the_contents_and_needs_no_more_memory(void **state)
     assert_int_equal(region_stats(region).peak_held_bytes, 2 * SEGMENT);
     assert_int_equal(region_stats(region).segment_maps, 6);
     vrl_region_destroy(region);
-}
-
-static void nap(void *unused)
-{
-    (void)unused;
-    clock_sleep(30 * MILLISECOND);
 }
 
 static void backing_waits_for_memory_that_is_on_its_way_back(void **state)

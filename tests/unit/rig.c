@@ -78,6 +78,13 @@ vrl_region_stats region_stats(vrl_region *region)
     return stats;
 }
 
+uint64_t card_free_bytes(void)
+{
+    uint64_t bytes;
+    assert_ok(vrl_device_free_bytes(card, &bytes));
+    return bytes;
+}
+
 static void wait_at_gate(void *argument)
 {
     stall *self = argument;
@@ -100,6 +107,12 @@ void stall_end(stall *self)
     assert_cu(cuStreamSynchronize(self->stream));
     assert_false(self->has_given_up);
     sem_destroy(&self->gate);
+}
+
+void nap(void *unused)
+{
+    (void)unused;
+    clock_sleep(30 * MILLISECOND);
 }
 
 void stamp(void *start, uint64_t bytes, uint64_t seed)

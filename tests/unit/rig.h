@@ -26,6 +26,7 @@ int end_heap(void **state);
 void *take(uint64_t bytes, vrl_stream stream);
 void *take_from(vrl_pool_id pool_id, uint64_t bytes, vrl_stream stream);
 void give(void *address);
+uint64_t card_free_bytes(void);
 vrl_heap_stats heap_stats(void);
 vrl_region_stats region_stats(vrl_region *region);
 
@@ -38,6 +39,9 @@ typedef struct stall {
 } stall;
 void stall_begin(stall *self, cu_stream stream);
 void stall_end(stall *self);
+
+/* Work that takes 30 ms. */
+void nap(void *unused);
 
 /* Marks each MiB of the bytes, and their end. */
 void stamp(void *start, uint64_t bytes, uint64_t seed);
