@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(vramlet VERSION ${version} LANGUAGES C ASM)
 
 option(VRAMLET_TESTS "Build the tests, the test driver, the benchmarks and the examples" ON)
+option(VRAMLET_PYTHON "Build the Python package" ON)
 option(VRAMLET_WERROR "Make warnings errors" OFF)
 set(VRAMLET_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
@@ -73,6 +74,10 @@ add_executable(command ${cli_sources})
 target_include_directories(command PRIVATE cli ${JANSSON_INCLUDE})
 target_link_libraries(command PRIVATE core ${JANSSON_LIBRARY})
 set_target_properties(command PROPERTIES OUTPUT_NAME vramlet)
+
+if(VRAMLET_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(VRAMLET_TESTS)
   enable_testing()

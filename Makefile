@@ -2,7 +2,7 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
-C_FILES = $(shell find include src preload cli tests bench examples -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find include src preload cli python tests bench examples -name '*.[ch]' -o -name '*.cpp')
 # Debian's pytest is for Debian's Python, which need not be the first on the path.
 PYTHON ?= $(shell python3 -c 'import pytest' 2>/dev/null && echo python3 || echo /usr/bin/python3)
 PYTEST = VRAMLET_BUILD=$(BUILD) PYTHONDONTWRITEBYTECODE=1 $(PYTHON) -m pytest -q
@@ -25,6 +25,7 @@ test: all
 
 bench: all
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/ledger.py
+	VRAMLET_BUILD=$(BUILD) python3 -B bench/heap.py traces variants
 
 # The preload also enters programs that are not instrumented, hence the link order.
 sanitize:

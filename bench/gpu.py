@@ -6,8 +6,6 @@ It needs PyTorch, CuPy, JAX and nvidia-ml-py, and its sizes suit an 80 GB card.
 import os
 import random
 import statistics
-import subprocess
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -16,51 +14,13 @@ from pathlib import Path
 import pynvml
 
 from common import BUILD, GIB, MIB, report, run_parts, under_run
+from jobs import TORCH_ALLOCATORS, Job, workload
 
-WORKLOADS = Path(__file__).with_name("workloads")
-TORCH_ALLOCATORS = {
-    "default": {},
-    "expandable segments": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
-    "cudaMallocAsync": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
-}
 # For each budget in GiB: the most that fits beside JAX's context and the headroom.
 JAX_SHARES = {
     2: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.71"},
     10: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.92"},
 }
-
-
-class Job:
-    def __init__(self, folder: Path, command: list[str], environment: dict[str, str]) -> None:
-        self.log = folder / f"{time.monotonic_ns()}.log"
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                command,
-                env=os.environ | environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-                bufsize=1,
-            )
-
-    def tell(self, line: str = "") -> None:
-        print(line, file=self.process.stdin)
-
-    def hear(self) -> str:
-        line = self.process.stdout.readline() if self.process.stdout else ""
-        if not line:
-            raise ChildProcessError(f"{self.process.args!r}: {self.log.read_text()[-1500:]}")
-        return line.strip()
-
-    def finish(self) -> int:
-        self.process.communicate("\n")
-        return self.process.returncode
-
-
-def workload(name: str, argument: str, budget: str | None) -> list[str]:
-    command = [sys.executable, str(WORKLOADS / name), argument]
-    return under_run(budget, *command) if budget else command
 
 
 class Watch(threading.Thread):

@@ -51,6 +51,11 @@ VRL_API VRL_NODISCARD vrl_status vrl_device_write(vrl_device *device, void *to, 
 VRL_API VRL_NODISCARD vrl_status vrl_device_read(vrl_device *device, void *to, const void *from,
                                                  uint64_t bytes);
 
+/* Makes the work that `later` gets from now on wait for the work that `earlier` has. The caller
+ * does not wait. Thread-safe. VRL_E_INVALID, VRL_E_DRIVER. */
+VRL_API VRL_NODISCARD vrl_status vrl_device_order_streams(vrl_device *device, vrl_stream earlier,
+                                                          vrl_stream later);
+
 /* The card's index in this process's CUDA, which it starts. Thread-safe.
  * VRL_E_UNSUPPORTED: the host device. VRL_E_INVALID, VRL_E_NO_DEVICE, VRL_E_DRIVER. */
 VRL_API VRL_NODISCARD vrl_status vrl_device_cuda_index(vrl_device *device, int *out_index);

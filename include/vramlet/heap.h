@@ -55,6 +55,13 @@ VRL_API VRL_NODISCARD vrl_status vrl_heap_create(vrl_device *device,
  * using `heap`, and no graph may be being captured. NULL is ignored. */
 VRL_API void vrl_heap_destroy(vrl_heap *heap);
 
+/* The process's common heap for a card, by its index in CUDA. The adapters for PyTorch and CuPy use
+ * it too. It is made on first use, and must never be destroyed. VRL_E_NO_DEVICE: no such card. */
+VRL_API VRL_NODISCARD vrl_status vrl_heap_shared(int cuda_index, vrl_heap **out);
+
+/* The device that it was created on. NULL gives NULL. */
+VRL_API vrl_device *vrl_heap_device(const vrl_heap *heap);
+
 /* ---- Blocks ---- */
 
 /* Allocates on `stream`. No bytes give NULL, and so does a failure. When memory is short, `stream`
@@ -135,6 +142,11 @@ VRL_API VRL_NODISCARD vrl_status vrl_heap_trim(vrl_heap *heap, uint64_t keep_byt
  * that. */
 VRL_API VRL_NODISCARD vrl_status vrl_heap_set_limit(vrl_heap *heap, uint64_t limit_bytes);
 
+/* Moves the charge for what it holds to another lease, or with NULL and 0 to none. Each ledger must
+ * outlive the heap. VRL_E_DEVICE_OOM: that lease has no room for it. VRL_E_NOT_FOUND: no such. */
+VRL_API VRL_NODISCARD vrl_status vrl_heap_set_lease(vrl_heap *heap, vrl_ledger *ledger,
+                                                    vrl_lease_id lease);
+
 /* Lets kernels on `peer`, which must outlive the heap, use every block, now and later.
  * VRL_E_UNSUPPORTED: that card cannot reach this one. */
 VRL_API VRL_NODISCARD vrl_status vrl_heap_allow_peer(vrl_heap *heap, vrl_device *peer);
@@ -157,6 +169,7 @@ typedef struct vrl_heap_stats {
     uint64_t refusals; /* for want of device memory */
     uint64_t created_bytes;
     uint64_t segment_creates;
+    uint64_t segment_releases;
     uint64_t segment_maps; /* also of segments that were held already */
     uint64_t segment_unmaps;
     uint64_t event_records;

@@ -95,3 +95,19 @@ vrl_status vrl_device_cuda_index(vrl_device *device, int *out_index)
         return FAIL(VRL_E_UNSUPPORTED, "%s is not a CUDA device", device->uuid);
     return device->ops->cuda_index(device, out_index);
 }
+
+vrl_status vrl_device_order_streams(vrl_device *device, vrl_stream earlier, vrl_stream later)
+{
+    if (!device)
+        return FAIL_NULL();
+    const stream_ops *ops = device->streams;
+    if (!ops || earlier == later)
+        return VRL_OK;
+    device_event event = NULL;
+    vrl_status status = ops->record(device, earlier, &event);
+    if (status == VRL_OK)
+        status = ops->order_after(device, later, event);
+    if (event)
+        ops->event_destroy(device, event);
+    return status;
+}

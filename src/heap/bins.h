@@ -48,7 +48,8 @@ static inline block *bins_after(const bins *self, const block *hole)
 
 /* Each hole of about `bytes` or more, smallest first. The bins must not change meanwhile. */
 #define EACH_HOLE(name, self, bytes)                                                               \
-    for (block *name = bins_from(self, bin_of(max_u64(bytes, VRL_HEAP_ALIGNMENT))); name; name = bins_after(self, name))
+    for (block *name = bins_from(self, bin_of(max_u64(bytes, VRL_HEAP_ALIGNMENT))); name;          \
+         name = bins_after(self, name))
 
 HOT block *bins_fit(const bins *self, uint64_t bytes)
 {

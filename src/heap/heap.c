@@ -80,6 +80,11 @@ void vrl_heap_destroy(vrl_heap *heap)
     free(heap);
 }
 
+vrl_device *vrl_heap_device(const vrl_heap *heap)
+{
+    return heap ? heap->account.device : NULL;
+}
+
 vrl_status vrl_heap_retire_stream(vrl_heap *heap, vrl_stream stream)
 {
     vrl_status status = heap_lock(heap);
@@ -90,6 +95,13 @@ vrl_status vrl_heap_set_limit(vrl_heap *heap, uint64_t limit_bytes)
 {
     vrl_status status = heap_lock(heap);
     return status == VRL_OK ? heap_unlock(heap, account_set_limit(&heap->account, limit_bytes))
+                            : status;
+}
+
+vrl_status vrl_heap_set_lease(vrl_heap *heap, vrl_ledger *ledger, vrl_lease_id lease)
+{
+    vrl_status status = heap_lock(heap);
+    return status == VRL_OK ? heap_unlock(heap, account_set_lease(&heap->account, ledger, lease))
                             : status;
 }
 

@@ -29,7 +29,7 @@ typedef struct lane {
     use *first_claim; /* oldest first */
     use *last_claim;
     uint64_t number;      /* its stream in a trace */
-    uint64_t seen_tick; /* its `now` when the latest turn began */
+    uint64_t seen_tick;   /* its `now` when the latest turn began */
     uint64_t waited_turn; /* the latest allocation that waited for it */
     uint64_t trim_tick;   /* its `now` when the latest trim began */
     bins holes[CLASS_COUNT];
@@ -70,6 +70,9 @@ struct vrl_heap {
     unsigned captures;
     uint64_t pending_bytes;
     uint64_t refusals;
+    /* The peak before it was reset, as far as that much is still held. So a caller that resets it
+     * at each step does not change how the heap behaves. */
+    uint64_t earlier_peak_bytes;
     uint64_t turn; /* counts the allocations that missed */
     pool general;  /* its `next` are the private pools */
 };

@@ -43,6 +43,7 @@ static vrl_status read_stats(vrl_heap *heap, vrl_heap_stats *out)
                             .refusals = heap->refusals,
                             .created_bytes = books->created_bytes,
                             .segment_creates = books->counts.creates,
+                            .segment_releases = books->counts.releases,
                             .segment_maps = books->counts.maps,
                             .segment_unmaps = books->counts.unmaps,
                             .event_records = books->counts.event_records,
@@ -68,6 +69,8 @@ vrl_status vrl_heap_reset_peaks(vrl_heap *heap)
     vrl_status status = heap_lock(heap);
     if (status != VRL_OK)
         return status;
+    heap->earlier_peak_bytes =
+        min_u64(max_u64(heap->earlier_peak_bytes, heap->peak_live_bytes), heap->account.held_bytes);
     heap->peak_live_bytes = heap->live_bytes;
     heap->account.peak_held_bytes = heap->account.held_bytes;
     return heap_unlock(heap, VRL_OK);
@@ -116,7 +119,11 @@ vrl_status report_refusal(vrl_heap *heap, uint64_t asked_bytes)
         text_append(detail, sizeof detail, ", %s in graph pools", SIZE_TEXT(stats.pool_bytes));
     if (stats.pending_bytes)
         text_append(detail, sizeof detail, ", %s pending", SIZE_TEXT(stats.pending_bytes));
-    neighbours_describe(books->device, books->ledger, books->lease, others, sizeof others);
+    latch_take(&heap->latch);
+    const vrl_ledger *ledger = books->ledger;
+    vrl_lease_id lease = books->lease;
+    latch_give(&heap->latch);
+    neighbours_describe(books->device, ledger, lease, others, sizeof others);
     return FAIL(VRL_E_DEVICE_OOM,
                 "out of memory on %s: asked for %s with %s live, %s held%s and %s allowed (%s). %s",
                 books->device->uuid, SIZE_TEXT(asked_bytes), SIZE_TEXT(stats.live_bytes),

@@ -21,7 +21,9 @@ typedef enum bound {
 
 static uint64_t peak_bytes(const quest *self)
 {
-    return max_u64(self->heap->peak_live_bytes, self->heap->live_bytes + self->bytes);
+    const vrl_heap *heap = self->heap;
+    return max_u64(max_u64(heap->peak_live_bytes, heap->earlier_peak_bytes),
+                   heap->live_bytes + self->bytes);
 }
 
 /* Small blocks get more, so that they seldom need the segments of the large. */
@@ -54,7 +56,8 @@ static uint64_t segment_bytes(const quest *self)
 {
     uint64_t page_bytes = self->heap->account.page_bytes;
     uint64_t peak = peak_bytes(self);
-    uint64_t bytes = self->size_class == CLASS_SMALL ? quest_arena(self)->held_bytes / 32 : peak / 64;
+    uint64_t bytes =
+        self->size_class == CLASS_SMALL ? quest_arena(self)->held_bytes / 32 : peak / 64;
     bytes = max_u64(min_u64(bytes, 8 * MIB), self->bytes / 8);
     bytes = min_u64(bytes, min_u64(peak / 400 + 6 * MIB, 32 * MIB));
     return max_u64(align_down(bytes, page_bytes), page_bytes);
@@ -252,7 +255,8 @@ static vrl_status wait_for_device(quest *self)
 {
     vrl_heap *heap = self->heap;
     vrl_device *device = heap->account.device;
-    if (!device->streams || (!self->lane->pool->id && !heap_has_leaving_memory(heap) && !pools_any_released(heap)))
+    if (!device->streams ||
+        (!self->lane->pool->id && !heap_has_leaving_memory(heap) && !pools_any_released(heap)))
         return VRL_OK;
     vrl_status status = device->streams->finish_all(device);
     if (status == VRL_OK)

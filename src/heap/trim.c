@@ -127,6 +127,7 @@ static vrl_status trim_once(vrl_heap *heap, uint64_t keep_bytes, bool *out_is_pe
         status = release_pool(heap, &heap->general, keep_bytes);
     if (status == VRL_OK)
         status = collect(heap);
+    heap->earlier_peak_bytes = min_u64(heap->earlier_peak_bytes, heap->account.held_bytes);
     *out_is_pending = heap_has_leaving_memory(heap);
     for (const lane *each = heap->lanes; each && status == VRL_OK; each = each->next) {
         if (!keeps_older_memory(each))

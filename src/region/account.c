@@ -10,13 +10,12 @@
 vrl_status account_open(account *self, vrl_device *device, uint64_t limit_bytes, vrl_ledger *ledger,
                         vrl_lease_id lease)
 {
-    *self = (account){
-        .fork_generation = fork_generation(), .device = device, .ledger = ledger, .lease = lease};
+    *self = (account){.fork_generation = fork_generation(), .device = device};
     vrl_status status = charge_ceiling_bytes(device, &self->ceiling_bytes);
     if (status == VRL_OK)
         status = account_set_limit(self, limit_bytes);
-    if (status == VRL_OK && (ledger || lease))
-        status = charge_check_lease(ledger, lease, device);
+    if (status == VRL_OK)
+        status = account_set_lease(self, ledger, lease);
     return status == VRL_OK ? device->ops->granularity(device, &self->page_bytes) : status;
 }
 
@@ -25,6 +24,22 @@ vrl_status account_set_limit(account *self, uint64_t limit_bytes)
     if (limit_bytes > VRL_MAX_BYTES)
         return FAIL(VRL_E_INVALID, "a limit of %" PRIu64 " bytes is over 128 TiB", limit_bytes);
     self->limit_bytes = min_u64(limit_bytes ? limit_bytes : UINT64_MAX, self->ceiling_bytes);
+    return VRL_OK;
+}
+
+vrl_status account_set_lease(account *self, vrl_ledger *ledger, vrl_lease_id lease)
+{
+    if (ledger == self->ledger && lease == self->lease)
+        return VRL_OK;
+    vrl_status status = ledger || lease ? charge_check_lease(ledger, lease, self->device) : VRL_OK;
+    if (status == VRL_OK && ledger)
+        status = charge_add(ledger, lease, self->held_bytes);
+    if (status != VRL_OK)
+        return status;
+    if (self->ledger)
+        charge_refund(self->ledger, self->lease, self->held_bytes);
+    self->ledger = ledger;
+    self->lease = lease;
     return VRL_OK;
 }
 

@@ -28,6 +28,7 @@ vrl_status account_open(account *self, vrl_device *device, uint64_t limit_bytes,
                         vrl_lease_id lease);
 
 vrl_status account_set_limit(account *self, uint64_t limit_bytes);
+vrl_status account_set_lease(account *self, vrl_ledger *ledger, vrl_lease_id lease);
 
 /* True in a forked child, where the lock may be held for ever and the memory is the parent's. */
 static inline bool account_is_inherited(const account *self)

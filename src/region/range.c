@@ -94,6 +94,7 @@ static void destroy(account *owner, segment *self)
     error_save(cause);
     owner->device->ops->destroy(owner->device, self->memory);
     error_restore(cause);
+    owner->counts.releases++;
     free(self);
 }
 

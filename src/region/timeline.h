@@ -10,6 +10,7 @@
 
 typedef struct driver_counts {
     uint64_t creates;
+    uint64_t releases;
     uint64_t maps;
     uint64_t unmaps;
     uint64_t event_records;

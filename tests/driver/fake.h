@@ -43,7 +43,7 @@ void fake_leave(const cu_result *unused);
 
 /* Holds the mutex to the end of the function, and returns at once if the call cannot be made. */
 #define ENTER(needs)                                                                               \
-    __attribute__((cleanup(fake_leave))) const cu_result entered = fake_enter(needs);    \
+    __attribute__((cleanup(fake_leave))) const cu_result entered = fake_enter(needs);              \
     if (entered != CU_OK)                                                                          \
     return entered
 

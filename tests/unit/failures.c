@@ -27,9 +27,10 @@ static bool is_struck(void)
 }
 
 WRAP(void *, malloc, !fatal_signal && is_struck(), NULL, (size_t bytes), (bytes))
-WRAP(void *, calloc, !fatal_signal && is_struck(), NULL, (size_t count, size_t bytes), (count, bytes))
-WRAP(void *, reallocarray, !fatal_signal && is_struck(), NULL, (void *old, size_t count, size_t bytes),
-     (old, count, bytes))
+WRAP(void *, calloc, !fatal_signal && is_struck(), NULL, (size_t count, size_t bytes),
+     (count, bytes))
+WRAP(void *, reallocarray, !fatal_signal && is_struck(), NULL,
+     (void *old, size_t count, size_t bytes), (old, count, bytes))
 WRAP(int, openat, is_struck(), -1, (int at, const char *name, int flags, mode_t mode),
      (at, name, flags, mode))
 WRAP(ssize_t, pwrite, is_struck(), -1, (int fd, const void *from, size_t bytes, off_t at),
@@ -42,7 +43,7 @@ WRAP(int, renameat2, is_struck(), -1,
 WRAP(ssize_t, getdents64, is_struck(), -1, (int fd, void *out, size_t bytes), (fd, out, bytes))
 WRAP(int, fchmod, is_struck(), -1, (int fd, mode_t mode), (fd, mode))
 WRAP(int, flock, is_struck(), -1, (int fd, int operation), (fd, operation))
-WRAP(int, unlink, fatal_signal && is_struck(), -1, (const char *path), (path))
+WRAP(int, unlink, fatal_signal &&is_struck(), -1, (const char *path), (path))
 
 static int count_open_files(void)
 {

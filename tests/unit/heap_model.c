@@ -262,7 +262,8 @@ static void do_something_rare(void)
     switch (roll(5)) {
     case 0:
         status = vrl_heap_trim(heap, roll(limit_bytes), 0);
-        assert_true(is_capturing ? status == VRL_E_BUSY : status == VRL_OK || status == VRL_E_TIMEOUT);
+        assert_true(is_capturing ? status == VRL_E_BUSY
+                                 : status == VRL_OK || status == VRL_E_TIMEOUT);
         break;
     case 1:
         assert_ok(vrl_heap_pool_release(heap, *id));

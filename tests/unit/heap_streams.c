@@ -236,7 +236,8 @@ static void frees_and_refusals_in_a_capture_query_and_unmap_nothing(void **state
     end_capture(streams[0]);
     assert_ok(vrl_heap_end_capture(heap));
 
-    assert_int_equal(after.queries + after.event_records + after.stream_waits + after.segment_unmaps,
+    assert_int_equal(after.queries + after.event_records + after.stream_waits +
+                         after.segment_unmaps,
                      before.queries + before.event_records + before.segment_unmaps);
     assert_ok(vrl_heap_trim(heap, 0, VRL_WAIT_FOREVER));
     assert_int_equal(heap_stats().held_bytes, 3 * BLOCK);

@@ -209,8 +209,9 @@ static void random_steps_agree_with_a_model(void **state)
             assert_status(vrl_region_back(region, from * SEGMENT, count * SEGMENT),
                           is_valid ? VRL_OK : VRL_E_DEVICE_OOM);
         else
-            assert_status(vrl_region_move(region, from * SEGMENT, to * SEGMENT, count * SEGMENT, NULL),
-                          is_valid ? VRL_OK : VRL_E_INVALID);
+            assert_status(
+                vrl_region_move(region, from * SEGMENT, to * SEGMENT, count * SEGMENT, NULL),
+                is_valid ? VRL_OK : VRL_E_INVALID);
         for (uint64_t i = 0; i < count && is_valid; i++) {
             if (action > 2)
                 seeds[to + i] = seeds[from + i];

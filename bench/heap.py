@@ -1,0 +1,121 @@
+"""The heap on recorded traces. Usage: heap.py [PART...]
+
+`traces` and `variants` need no GPU. `pairs` needs an otherwise idle 80 GB card.
+"""
+
+import gzip
+import json
+import random
+import subprocess
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from common import BUILD, MIB, VRAMLET, report, run_parts
+
+# An id, then for an allocation its size and stream.
+Trace = list[tuple[int, ...]]
+
+TRACES: dict[str, Trace] = {
+    path.name.partition(".")[0]: [
+        tuple(map(int, line.split()[1:]))
+        for line in gzip.decompress(path.read_bytes()).splitlines()
+    ]
+    for path in sorted(Path(__file__).with_name("traces").glob("*.trace.gz"))
+}
+BOUNDS = "1.02 x live + 64 MiB, and 1,024 maps + one for each 4 MiB"
+
+
+def text_of(trace: Trace) -> str:
+    return "".join(
+        f"{'a' if len(each) > 1 else 'f'} {' '.join(map(str, each))}\n" for each in trace
+    )
+
+
+def resized(trace: Trace, resize: Callable[[int], float]) -> Trace:
+    return [
+        (each[0], max(1, int(resize(each[1]))), each[2]) if len(each) > 1 else each
+        for each in trace
+    ]
+
+
+def scaled(trace: Trace, factor: float) -> Trace:
+    return resized(trace, lambda size: size * factor)
+
+
+def reshaped(trace: Trace, seed: int) -> Trace:
+    """As if for a model of other proportions: each distinct size changes by up to a half."""
+    return resized(trace, lambda size: size * random.Random(size + seed).uniform(0.5, 1.5))
+
+
+def side_by_side(trace: Trace, copies: int) -> Trace:
+    """Copies on the same streams, each a little behind the one before."""
+    lag = len(trace) // (8 * copies)
+    return [
+        (trace[at][0] * copies + copy, *trace[at][1:])
+        for step in range(len(trace) + lag * copies)
+        for copy in range(copies)
+        if 0 <= (at := step - lag * copy) < len(trace)
+    ]
+
+
+def replay(trace: Trace) -> dict[str, Any]:
+    command = [VRAMLET, "replay", "heap", "-", "--json", "--gpu", "host:200G"]
+    result: dict[str, Any] = json.loads(
+        subprocess.check_output(command, input=text_of(trace).encode())
+    )
+    result["spare_mib"] = (1.02 * result["peak_live_bytes"] - result["peak_held_bytes"]) / MIB + 64
+    result["share_of_maps"] = result["segment_maps"] / (
+        1024 + result["peak_live_bytes"] / (4 * MIB)
+    )
+    return result
+
+
+def is_within_bounds(results: Iterable[dict[str, Any]]) -> bool:
+    return all(each["spare_mib"] >= 0 and each["share_of_maps"] <= 1 for each in results)
+
+
+def traces(_: Path) -> None:
+    for name, trace in TRACES.items():
+        result = replay(trace)
+        figure = (
+            f"{name}: live {result['peak_live_bytes'] // MIB} MiB, held "
+            f"{result['peak_held_bytes'] / result['peak_live_bytes']:.3f} x; "
+            f"{result['segment_maps']} maps, {result['warm_segment_maps']} once warm"
+        )
+        report(figure, BOUNDS, is_within_bounds([result]))
+
+
+def variants(_: Path) -> None:
+    for name, trace in TRACES.items():
+        others = [scaled(trace, factor) for factor in (0.03, 0.1, 0.3, 0.55, 0.8, 1.37, 3)]
+        results = [replay(each) for each in others + [reshaped(trace, seed) for seed in range(3)]]
+        spare = min(each["spare_mib"] for each in results)
+        maps = max(each["share_of_maps"] for each in results)
+        figure = f"{len(results)} like {name}: {spare:.0f} MiB or more spare, {maps:.0%} of the maps"
+        report(figure, BOUNDS, is_within_bounds(results))
+
+
+def pairs(folder: Path) -> None:
+    """Sizes shrink as the copies multiply, so that the card holds them."""
+    cases: list[tuple[str, int, Callable[[Trace], Trace]]] = [
+        ("1 thread", 1, lambda trace: trace),
+        ("8 threads", 8, lambda trace: scaled(trace, 1 / 8)),
+        ("10 x the blocks", 1, lambda trace: side_by_side(scaled(trace, 1 / 10), 10)),
+    ]
+    for case, threads, change in cases:
+        for name, trace in TRACES.items():
+            (folder / name).write_text(text_of(change(trace)))
+        command = [str(BUILD / "bench/heap_pair"), str(threads), *TRACES]
+        lines = subprocess.check_output(command, cwd=folder, text=True).splitlines()
+        for name, line in zip(TRACES, lines, strict=True):
+            ours, theirs, maps, events = map(float, line.split())
+            figure = (
+                f"{case}, {name}: {ours:.0f} ns against {theirs:.0f} ns, {theirs / ours:.1f} x; "
+                f"{maps:.0f} maps, {events:.0f} events"
+            )
+            report(figure, "at least 5 x", theirs >= 5 * ours)
+
+
+if __name__ == "__main__":
+    run_parts(traces, variants, pairs)

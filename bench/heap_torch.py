@@ -1,0 +1,102 @@
+"""The heap beside PyTorch's three allocators. Usage: heap_torch.py [PART...]
+
+It needs PyTorch, transformers and an otherwise idle 80 GB card.
+"""
+
+import os
+import random
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from common import BUILD, MIB, report, run_parts
+from jobs import TORCH_ALLOCATORS, Job, workload
+
+OURS = {"WITH_VRAMLET": "1", "PYTHONPATH": str(BUILD / "python")}
+SHAPES = 12
+WARMING_ROUNDS = 2
+TIMED_ROUNDS = 9
+BUDGET = os.environ.get("TIGHT", "14G")
+
+
+def take_step(job: Job, shape: int) -> tuple[float, str]:
+    job.tell(str(shape))
+    seconds, result = job.hear().split()
+    return float(seconds), result
+
+
+def peaks_of(job: Job) -> tuple[int, int]:
+    job.tell()
+    live, held = map(int, job.hear().split())
+    job.process.wait()
+    return live, held
+
+
+def compare(folder: Path, kind: str) -> None:
+    """The four take each step in random order and on the same cores, to share the same noise."""
+    allocators = {"vramlet": OURS} | TORCH_ALLOCATORS
+    jobs = {
+        name: Job(folder, workload("shapes.py", kind, None), extra)
+        for name, extra in allocators.items()
+    }
+    results = {name: [take_step(job, SHAPES)[1]] for name, job in jobs.items()}
+    cores = sorted(os.sched_getaffinity(0))[-2:]
+    for job in jobs.values():
+        for thread in os.listdir(f"/proc/{job.process.pid}/task"):
+            os.sched_setaffinity(int(thread), cores)
+
+    times: dict[tuple[str, int], list[float]] = defaultdict(list)
+    shuffler = random.Random(0)
+    for shape in [*range(SHAPES)] * (WARMING_ROUNDS + TIMED_ROUNDS):
+        for name in shuffler.sample(list(jobs), len(jobs)):
+            seconds, result = take_step(jobs[name], shape)
+            times[name, shape].append(1000 * seconds)
+            results[name].append(result)
+
+    steady = {}
+    for name, job in jobs.items():
+        rounds = [times[name, shape] for shape in range(SHAPES)]
+        steady[name] = statistics.mean(statistics.median(each[WARMING_ROUNDS:]) for each in rounds)
+        first = statistics.mean(each[0] for each in rounds)
+        live, held = peaks_of(job)
+        figure = (
+            f"{kind}, {name}: live {live // MIB} MiB, held {held / live:.3f} x; a step takes "
+            f"{steady[name]:.2f} ms, and {first:.1f} ms with a new shape"
+        )
+        if name == "vramlet":
+            report(figure, "1.02 x live + 64 MiB", held <= 1.02 * live + 64 * MIB)
+        else:
+            report(figure)
+    ratio = steady.pop("vramlet") / min(steady.values())
+    report(f"{kind}: {ratio - 1:+.2%} beside the fastest", "within 1%", ratio <= 1.01)
+    same = sum(len(set(step)) == 1 for step in zip(*results.values(), strict=True))
+    steps = len(results["vramlet"])
+    report(f"{kind}: {same} of {steps} results are the same to the bit", "all", same == steps)
+
+
+def frameworks(folder: Path) -> None:
+    compare(folder, "train")
+    compare(folder, "generate")
+
+
+def tight_budget(folder: Path) -> None:
+    jobs = {
+        name: Job(folder, workload("shapes.py", "train", BUDGET), extra)
+        for name, extra in {"vramlet": OURS, "default": {}}.items()
+    }
+    for name, job in jobs.items():
+        try:
+            for shape in range(100):
+                take_step(job, shape)
+            outcome = f"finishes 100 steps, with {peaks_of(job)[0] // MIB} MiB live"
+        except ChildProcessError:
+            if "OutOfMemoryError" not in job.log.read_text():
+                raise
+            outcome = f"runs out of memory in step {shape + 1}"
+        is_met = outcome.startswith("finishes") == (name == "vramlet")
+        report(f"within {BUDGET}, {name} {outcome}", "only vramlet finishes", is_met)
+
+
+if __name__ == "__main__":
+    os.environ |= {"VRAMLET_DEVICE": "0", "PYTHONHASHSEED": "0"}
+    run_parts(frameworks, tight_budget)

@@ -1,0 +1,68 @@
+"""The memory manager for a shared GPU.
+
+A size is a number of bytes or a text such as "10G". A time is seconds or a text such as "5m".
+`vramlet.torch` and `vramlet.cupy` put the heap under those libraries.
+"""
+
+from . import _native
+from ._buffer import Buffer
+from ._device import Device
+from ._errors import (
+    BusyError,
+    CancelledError,
+    DriverError,
+    Error,
+    InvalidError,
+    NoDeviceError,
+    NoRoomError,
+    NotFoundError,
+    NotPermittedError,
+    OutOfMemoryError,
+    QueuedError,
+    QuotaError,
+    Shortfall,
+    SystemCallError,
+    TimedOutError,
+    UnsupportedError,
+)
+from ._heap import Heap, HeapStats, Pool, shared_heap
+from ._ledger import Lease, Ledger, Reservation, Status, WaitProgress, lease, status
+from ._region import Region, RegionStats
+from ._units import format_size, parse_size
+
+__version__ = _native.version()
+__all__ = [
+    "Buffer",
+    "BusyError",
+    "CancelledError",
+    "Device",
+    "DriverError",
+    "Error",
+    "Heap",
+    "HeapStats",
+    "InvalidError",
+    "Lease",
+    "Ledger",
+    "NoDeviceError",
+    "NoRoomError",
+    "NotFoundError",
+    "NotPermittedError",
+    "OutOfMemoryError",
+    "Pool",
+    "QueuedError",
+    "QuotaError",
+    "Region",
+    "RegionStats",
+    "Reservation",
+    "Shortfall",
+    "Status",
+    "SystemCallError",
+    "TimedOutError",
+    "UnsupportedError",
+    "WaitProgress",
+    "format_size",
+    "lease",
+    "parse_size",
+    "shared_heap",
+    "status",
+]

@@ -1,0 +1,237 @@
+"""Leases, and who holds them."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._device import Device, Gpu, as_device
+from ._errors import OBSTACLES, Error, InvalidError, NotFoundError
+from ._units import Duration, Size, format_size, nanoseconds, parse_size
+
+# These follow vramlet/ledger.h.
+_STATES = ("running", "waiting", "over_budget", "expired")
+_SERVICE, _ENFORCED, _ACTUAL_KNOWN = 1, 2, 4
+_WHOLE_CARD = 2
+_MOST_PRIORITY = 1_000_000
+_MOST_TASK_BYTES = 255
+
+_LONGEST_RENEWAL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """A lease or a waiter. `task` and `user` are other people's text: escape them to show them."""
+
+    id: int
+    task: str
+    user: str
+    uid: int
+    pid: int
+    budget_bytes: int
+    actual_bytes: int | None
+    start_unix_ns: int
+    expiry_unix_ns: int
+    priority: int
+    state: str
+    obstacle: str | None
+    is_service: bool
+    is_enforced: bool
+
+
+def _reservation(fields: dict[str, Any]) -> Reservation:
+    flags = fields.pop("flags")
+    fields["state"] = _STATES[fields["state"]]
+    fields["obstacle"] = OBSTACLES[fields["obstacle"]]
+    fields["actual_bytes"] = fields["actual_bytes"] if flags & _ACTUAL_KNOWN else None
+    return Reservation(
+        **fields, is_service=bool(flags & _SERVICE), is_enforced=bool(flags & _ENFORCED)
+    )
+
+
+@dataclass(frozen=True)
+class Status:
+    uuid: str
+    name: str
+    total_bytes: int
+    capacity_bytes: int
+    reserved_bytes: int
+    available_bytes: int
+    free_bytes: int
+    outside_bytes: int
+    leases: tuple[Reservation, ...]
+    queue: tuple[Reservation, ...]
+
+
+@dataclass(frozen=True)
+class WaitProgress:
+    id: int
+    place: int
+    waited_seconds: float
+    summary: str
+
+
+def _program_name() -> bytes:
+    name = os.path.basename(sys.argv[0]) if sys.argv else ""
+    return os.fsencode("python" if name in ("", "-", "-c") else name)[:_MOST_TASK_BYTES]
+
+
+class Ledger:
+    """A device's books. In a `vramlet run` job they divide the job's lease, unless `whole_card`.
+
+    A lease that is not renewed for `lease_length` loses its promise.
+    """
+
+    def __init__(
+        self,
+        gpu: Gpu = None,
+        *,
+        folder: str | os.PathLike[str] | None = None,
+        lease_length: Duration = "24h",
+        reserve_factor: float | None = None,
+        whole_card: bool = False,
+    ) -> None:
+        self.device: Device = as_device(gpu)
+        self._lease_ns = nanoseconds(lease_length)
+        if self._lease_ns == 0 or reserve_factor == 0:
+            raise InvalidError("neither the lease's length nor the reserve factor can be zero")
+        self._handle = _native.ledger_open(
+            self.device._handle,
+            os.fsencode(folder or ""),
+            self._lease_ns,
+            reserve_factor or 0.0,
+            _WHOLE_CARD if whole_card else 0,
+        )
+
+    def status(self) -> Status:
+        leases, queue = (
+            tuple(map(_reservation, _native.ledger_list(self._handle, is_queue)))
+            for is_queue in (False, True)
+        )
+        usage = _native.ledger_usage(self._handle)
+        return Status(self.device.uuid, self.device.name, **usage, leases=leases, queue=queue)
+
+    def _parse(self, size: Size) -> int:
+        is_share = isinstance(size, str) and "%" in size
+        return parse_size(
+            size, _native.ledger_usage(self._handle)["total_bytes"] if is_share else 0
+        )
+
+    def lease(
+        self,
+        size: Size,
+        *,
+        task: str | None = None,
+        priority: int = 0,
+        service: bool = False,
+        timeout: Duration | None = None,
+        on_wait: Callable[[WaitProgress], object] | None = None,
+    ) -> Lease:
+        """Waits its turn, for ever unless there is a `timeout`. With 0 it does not join the queue.
+
+        `on_wait` is called about once a second. An exception in it, or Ctrl-C, ends the wait.
+        """
+        if abs(priority) > _MOST_PRIORITY:
+            raise InvalidError(f"a priority is within +-{_MOST_PRIORITY}, not {priority}")
+
+        def report(waiter_id: int, place: int, waited_ns: int, summary: str) -> None:
+            if on_wait:
+                on_wait(WaitProgress(waiter_id, place, waited_ns / 1e9, summary))
+
+        budget_bytes = self._parse(size)
+        name = _program_name() if task is None else task.encode(errors="surrogateescape")
+        flags = _SERVICE if service else 0
+        lease_id = _native.ledger_reserve(
+            self._handle, budget_bytes, name, priority, flags, nanoseconds(timeout), report
+        )
+        try:
+            return Lease(self, lease_id, budget_bytes)
+        except BaseException:
+            _native.ledger_release(self._handle, lease_id)
+            raise
+
+
+class Lease:
+    """A promise of memory, from `lease()`. A thread renews it until it is released.
+
+    It allocates nothing: give it to a heap or a region to be held to it. If a renewal fails, as
+    when the process was stopped for longer than the lease's length, `renewal_error` says why.
+    """
+
+    def __init__(self, ledger: Ledger, lease_id: int, budget_bytes: int) -> None:
+        self.ledger = ledger
+        self.id = lease_id
+        self.budget_bytes = budget_bytes
+        self.renewal_error: Error | None = None
+        self._pid = os.getpid()
+        self._has_ended = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, name="vramlet lease", daemon=True)
+        self._renewer.start()
+
+    @property
+    def device(self) -> Device:
+        return self.ledger.device
+
+    def _renew(self) -> None:
+        # Often, even for a long lease: a renewal also puts back a record that was deleted.
+        seconds = min(self.ledger._lease_ns / 4e9, _LONGEST_RENEWAL_SECONDS)
+        while not self._has_ended.wait(seconds):
+            try:
+                _native.ledger_renew(self.ledger._handle, self.id)
+                self.renewal_error = None
+            except NotFoundError:
+                return
+            except Error as error:
+                self.renewal_error = error
+
+    def resize(self, size: Size) -> None:
+        """It never waits: there is room now, or it raises NoRoomError and the old budget stands."""
+        budget_bytes = self.ledger._parse(size)
+        _native.ledger_resize(self.ledger._handle, self.id, budget_bytes)
+        self.budget_bytes = budget_bytes
+
+    def report_use(self, size: Size) -> None:
+        """What the holder uses besides the heaps and regions that charge the lease themselves."""
+        _native.ledger_report_use(self.ledger._handle, self.id, parse_size(size))
+
+    def release(self) -> None:
+        """Again, or in a forked child, it does nothing."""
+        if self._pid == os.getpid() and not self._has_ended.is_set():
+            self._has_ended.set()
+            _native.ledger_release(self.ledger._handle, self.id)
+            self._renewer.join()
+
+    def __enter__(self) -> Lease:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"<Lease {self.id} of {format_size(self.budget_bytes)} on {self.device.uuid}>"
+
+
+def lease(
+    size: Size,
+    *,
+    gpu: Gpu = None,
+    task: str | None = None,
+    priority: int = 0,
+    service: bool = False,
+    timeout: Duration | None = None,
+    on_wait: Callable[[WaitProgress], object] | None = None,
+) -> Lease:
+    """`Ledger(gpu).lease(...)`."""
+    return Ledger(gpu).lease(
+        size, task=task, priority=priority, service=service, timeout=timeout, on_wait=on_wait
+    )
+
+
+def status(gpu: Gpu = None) -> Status:
+    """Who holds what of the whole device, and who waits."""
+    return Ledger(gpu, whole_card=True).status()
