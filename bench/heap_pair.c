@@ -128,6 +128,7 @@ static void compare(void)
     need(vrl_heap_read_stats(heap, &after));
     printf("%.1f %.1f %" PRIu64 " %" PRIu64 "\n", median(ours), median(theirs),
            after.segment_maps - before.segment_maps, after.event_records - before.event_records);
+    fflush(stdout);
 }
 
 static void run_trace(const char *path)

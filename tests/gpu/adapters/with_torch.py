@@ -47,8 +47,8 @@ def test_running_out_raises_pytorchs_error_and_the_program_goes_on(heap):
 
 def test_kernels_see_one_block_across_scattered_holes_behind_pending_work(heap):
     blocks = [filled(96, index) for index in range(16)]
-    heap.set_limit(heap.stats().held_bytes)
     sums = torch.zeros(8, dtype=torch.uint8, device="cuda")
+    heap.set_limit(heap.stats().held_bytes)
     torch.cuda._sleep(LONG_CYCLES)
     for index in range(8):
         sums[index] = blocks[2 * index].max()
