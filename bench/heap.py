@@ -93,7 +93,9 @@ def variants(_: Path) -> None:
         results = [replay(each) for each in others + [reshaped(trace, seed) for seed in range(3)]]
         spare = min(each["spare_mib"] for each in results)
         maps = max(each["share_of_maps"] for each in results)
-        figure = f"{len(results)} like {name}: {spare:.0f} MiB or more spare, {maps:.0%} of the maps"
+        figure = (
+            f"{len(results)} like {name}: {spare:.0f} MiB or more spare, {maps:.0%} of the maps"
+        )
         report(figure, BOUNDS, is_within_bounds(results))
 
 
@@ -110,7 +112,9 @@ def pairs(folder: Path) -> None:
         for name, trace in inputs.items():
             (folder / name).write_text(text_of(change(trace)))
         command = [str(BUILD / "bench/heap_pair"), str(threads), *inputs]
-        lines = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True).stdout or []
+        lines = (
+            subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True).stdout or []
+        )
         for name, line in zip(inputs, lines, strict=True):
             ours, theirs, maps, events = map(float, line.split())
             figure = (

@@ -111,8 +111,9 @@ vrl_status arena_grow(const quest *self, site where, uint64_t segment_bytes)
     return status;
 }
 
-span arena_segments_in(const arena *self, const block *hole)
+span arena_segments_in(const block *hole)
 {
+    const arena *self = &hole->lane->pool->arenas[hole->size_class];
     const mapping *first = range_mapping_at(self->range, hole->start);
     const mapping *last = range_mapping_at(self->range, block_end(hole) - 1);
     device_address start = first->start == hole->start ? first->start : first->end;
@@ -120,11 +121,11 @@ span arena_segments_in(const arena *self, const block *hole)
     return (span){self->range, start, max_u64(start, end)};
 }
 
-span arena_last_segments_in(const arena *self, const block *hole, uint64_t bytes)
+span arena_last_segments_in(const block *hole, uint64_t bytes)
 {
-    span segments = arena_segments_in(self, hole);
+    span segments = arena_segments_in(hole);
     if (segments.end - segments.start > bytes)
-        segments.start = range_mapping_at(self->range, segments.end - bytes)->start;
+        segments.start = range_mapping_at(segments.range, segments.end - bytes)->start;
     return segments;
 }
 

@@ -27,9 +27,9 @@ site arena_find_room(arena *self, uint64_t bytes);
 vrl_status arena_grow(const quest *self, site where, uint64_t segment_bytes);
 
 /* The whole segments in a hole. It may be empty. */
-span arena_segments_in(const arena *self, const block *hole);
+span arena_segments_in(const block *hole);
 /* Only as many of the last as make up `bytes`. */
-span arena_last_segments_in(const arena *self, const block *hole, uint64_t bytes);
+span arena_last_segments_in(const block *hole, uint64_t bytes);
 
 /* Releases whole segments of a hole behind the work that may still use them. They cannot be backed
  * again until arena_sweep() finds them unmapped. It needs two spare records. */

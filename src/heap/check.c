@@ -77,10 +77,15 @@ static const char *check_arena(const vrl_heap *heap, const arena *self, tally *s
         REQUIRE_SOUND(count_block(heap, each, sums));
     }
     REQUIRE(at == self->range->end && held_bytes == self->held_bytes);
+    return NULL;
+}
 
+static const char *check_views(const vrl_heap *heap, const pool *self, tally *sums)
+{
     for (const view *each = self->views; each; each = each->next) {
         for (size_t i = 0; i < each->extent_count && !each->is_cut; i++)
-            REQUIRE_SOUND(check_backed(self->range, each->extents[i].start, each->extents[i].end));
+            REQUIRE_SOUND(
+                check_backed(each->extents[i].range, each->extents[i].start, each->extents[i].end));
         if (!each->pieces)
             continue;
         REQUIRE(each->tenant->view == each);
@@ -107,6 +112,8 @@ static const char *check_heap(const vrl_heap *self)
         for (const lane *each = self->lanes; each; each = each->next)
             REQUIRE_SOUND(check_bins(&each->holes[of], BLOCK_HOLE, each, &binned));
     }
+    for (const pool *each = &self->general; each; each = each->next)
+        REQUIRE_SOUND(check_views(self, each, &sums));
     REQUIRE(binned == sums.binned && sums.piece_bytes == sums.tenant_bytes);
     REQUIRE(sums.live == self->allocations - self->frees && sums.live_bytes == self->live_bytes);
     REQUIRE(sums.pending_bytes == self->pending_bytes && held_bytes <= self->account.held_bytes);

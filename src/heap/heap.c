@@ -71,8 +71,7 @@ void vrl_heap_destroy(vrl_heap *heap)
     lanes_free(heap, NULL);
     for (pool *each = &heap->general, *next; each; each = next) {
         next = each->next;
-        for (size_class of = 0; of < CLASS_COUNT; of++)
-            views_free(&each->arenas[of]);
+        views_free(each);
         if (each->id)
             free(each);
     }

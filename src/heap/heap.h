@@ -1,6 +1,6 @@
 /* The heap's structure. One latch guards all of it, and is taken before the ledger's lock.
  *
- *   heap -> pools -> an arena for each size class -> blocks, and views that join scattered holes
+ *   heap -> pools -> an arena of blocks for each size class, and views that join scattered holes
  *        -> lanes: one for each pool and stream, which owns the holes that were freed on it */
 #ifndef VRL_HEAP_HEAP_H
 #define VRL_HEAP_HEAP_H
@@ -40,7 +40,6 @@ typedef struct arena {
     block edge;   /* before the first block, and after the last */
     block *leaving;
     uint64_t held_bytes;
-    struct view *views; /* oldest first */
     bins gaps;
 } arena;
 
@@ -49,6 +48,7 @@ typedef struct pool {
     bool is_released;
     bool is_quiet; /* the device has been idle since then */
     struct pool *next;
+    struct view *views; /* oldest first */
     lane common;
     arena arenas[CLASS_COUNT];
 } pool;
@@ -85,6 +85,7 @@ typedef struct quest {
     uint64_t bytes; /* rounded */
     uint64_t alignment;
     bool may_ask;           /* no capture forbids queries, waits and unmaps */
+    bool may_join_small;    /* a new view may have the small arena's segments too */
     uint64_t refused_bytes; /* the least growth that the device has refused, or UINT64_MAX */
     char *cause;            /* why it did; room for an error message */
     block *found;

@@ -33,10 +33,9 @@ void pool_destroy(vrl_heap *heap, pool *self)
         before = before->next;
     before->next = self->next;
     lanes_free(heap, self);
-    for (size_class of = 0; of < CLASS_COUNT; of++) {
-        views_forget(&self->arenas[of]);
+    views_forget(self);
+    for (size_class of = 0; of < CLASS_COUNT; of++)
         arena_close(heap, &self->arenas[of]);
-    }
     free(self);
 }
 

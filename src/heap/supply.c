@@ -14,7 +14,7 @@
 /* How much the heap may hold before it turns to the next dearer remedy. */
 typedef enum bound {
     BOUND_PLAIN,   /* past it: borrow from other streams, and join holes in a view */
-    BOUND_PROMISE, /* past it: move segments from other arenas, and reclaim released pools */
+    BOUND_PROMISE, /* past it: use the segments of other arenas, and reclaim released pools */
     BOUND_PENDING, /* past it: make the stream wait for others */
     BOUND_NONE
 } bound;
@@ -77,7 +77,7 @@ static vrl_status reuse(quest *self)
     EACH_HOLE (hole, quest_holes(self), self->bytes)
         if (hole_fits(hole, self->bytes, self->alignment))
             return take_hole(self, hole, align_up(hole->start, self->alignment));
-    return views_reuse(self, 0);
+    return self->size_class == CLASS_LARGE ? views_reuse(self, 0) : VRL_OK;
 }
 
 /* Each step below leaves the quest open when it cannot help, and fails only for a fault. */
@@ -156,14 +156,13 @@ static vrl_status assemble(quest *self, bound which)
 
 static vrl_status move_from(quest *self, lane *donor, size_class of, uint64_t *missing_bytes)
 {
-    arena *source = &donor->pool->arenas[of];
     for (block *hole = bins_from(&donor->holes[of], bin_of(self->heap->account.page_bytes)), *next;
          hole && *missing_bytes; hole = next) {
         next = bins_after(&donor->holes[of], hole);
-        span segments = arena_last_segments_in(source, hole, *missing_bytes);
+        span segments = arena_last_segments_in(hole, *missing_bytes);
         if (segments.start == segments.end)
             continue;
-        views_forget(source);
+        views_forget(donor->pool);
         vrl_status status = arena_move_in(self, hole, segments);
         if (status != VRL_OK)
             return status == VRL_E_DEVICE_OOM ? VRL_OK : status;
@@ -189,9 +188,16 @@ static vrl_status move_missing(quest *self)
     return status;
 }
 
-/* Segments may not land where they were missing, and then more are needed. */
-static vrl_status move_and_assemble(quest *self, bound which)
+/* With the other arenas' free segments too. The small arena's are only joined into a view: if they
+ * moved both ways, a workload with two phases would keep them moving for ever. */
+static vrl_status assemble_from_all(quest *self, bound which)
 {
+    self->may_join_small = true;
+    if (quest_arena(self) == &self->heap->general.arenas[CLASS_LARGE]) {
+        vrl_status status = lanes_gather(self->heap, self->lane, CLASS_SMALL, self->may_ask);
+        return status == VRL_OK ? assemble(self, which) : status;
+    }
+    /* Segments may not land where they were missing, and then more are needed. */
     vrl_status status = reuse(self);
     for (bool has_moved = true; has_moved && is_open(self, status);) {
         uint64_t held_bytes = quest_arena(self)->held_bytes;
@@ -245,7 +251,7 @@ static vrl_status wait_for_others(quest *self)
     for (bool is_last = false; is_open(self, status) && !is_last;) {
         status = lanes_take_by_waiting(self, &is_last);
         if (status == VRL_OK && !is_last)
-            status = move_and_assemble(self, BOUND_PENDING);
+            status = assemble_from_all(self, BOUND_PENDING);
     }
     return status;
 }
@@ -264,7 +270,7 @@ static vrl_status wait_for_device(quest *self)
     if (status == VRL_OK)
         status = heap_reclaim_pools(heap);
     self->refused_bytes = UINT64_MAX;
-    return status == VRL_OK ? move_and_assemble(self, BOUND_NONE) : status;
+    return status == VRL_OK ? assemble_from_all(self, BOUND_NONE) : status;
 }
 
 static vrl_status supply_in_class(quest *self)
@@ -280,7 +286,7 @@ static vrl_status supply_in_class(quest *self)
     if (is_open(self, status) && self->may_ask)
         status = reclaim_pools(self);
     if (is_open(self, status))
-        status = move_and_assemble(self, BOUND_PENDING);
+        status = assemble_from_all(self, BOUND_PENDING);
     if (is_open(self, status) && self->may_ask && is_general)
         status = wait_for_others(self);
     if (is_open(self, status))
@@ -332,8 +338,9 @@ vrl_status supply_at(quest *self, device_address address)
         EACH_HOLE (hole, quest_holes(self), self->bytes)
             if (address - hole->start < hole->bytes && self->bytes <= block_end(hole) - address)
                 return take_hole(self, hole, address);
-        status = views_reuse(self, address);
     }
+    if (status == VRL_OK)
+        status = views_reuse(self, address);
     if (!is_open(self, status))
         return status;
     return FAIL(VRL_E_NOT_FOUND, "the pool has no %s free at 0x%" PRIx64 " on that stream",

@@ -42,18 +42,17 @@ bool heap_has_leaving_memory(const vrl_heap *heap)
 /* Small holes go first, since the large ones are the more use. */
 static vrl_status release_clean(vrl_heap *heap, pool *owner, size_class of, uint64_t keep_bytes)
 {
-    arena *source = &owner->arenas[of];
     bins *holes = &owner->common.holes[of];
     uint64_t surplus_bytes = sub_or_zero(bytes_in_arenas(heap), keep_bytes);
     vrl_status status = surplus_bytes ? lanes_gather(heap, &owner->common, of, true) : VRL_OK;
     for (block *hole = bins_from(holes, bin_of(heap->account.page_bytes)), *next;
          hole && surplus_bytes && status == VRL_OK; hole = next) {
         next = bins_after(holes, hole);
-        span segments = arena_last_segments_in(source, hole, surplus_bytes);
+        span segments = arena_last_segments_in(hole, surplus_bytes);
         status = records_ensure(&heap->records, 2);
         if (segments.start == segments.end || status != VRL_OK)
             continue;
-        views_forget(source);
+        views_forget(owner);
         arena_release(heap, hole, segments);
         surplus_bytes = sub_or_zero(surplus_bytes, segments.end - segments.start);
     }

@@ -31,10 +31,17 @@ static int by_address(const void *a, const void *b)
     return ((const listed_hole *)a)->start < ((const listed_hole *)b)->start ? -1 : 1;
 }
 
+/* The small arena's come last, since its own blocks will want them back. */
+static uint64_t rank_of(const listed_hole *hole)
+{
+    uint64_t bytes = span_bytes(hole->segments);
+    return bytes && hole->record->size_class == CLASS_LARGE ? bytes + VRL_MAX_BYTES : bytes;
+}
+
 static int by_most_segments(const void *a, const void *b)
 {
-    uint64_t first = span_bytes(((const listed_hole *)a)->segments);
-    uint64_t second = span_bytes(((const listed_hole *)b)->segments);
+    uint64_t first = rank_of(a);
+    uint64_t second = rank_of(b);
     return first == second ? by_address(a, b) : first > second ? -1 : 1;
 }
 
@@ -44,11 +51,13 @@ static void sort(hole_list *holes, int (*order)(const void *, const void *))
         qsort(holes->items, holes->count, sizeof *holes->items, order);
 }
 
-static vrl_status list_holes(const quest *self, uint64_t least_bytes, hole_list *out)
+static vrl_status list_holes(const quest *self, bool with_small, uint64_t least_bytes,
+                             hole_list *out)
 {
-    EACH_HOLE (hole, quest_holes(self), least_bytes)
-        if (!ARRAY_PUSH(out, (listed_hole){hole->start, block_end(hole), hole, {0}}))
-            return FAIL_HOST_OOM();
+    for (size_class of = with_small ? CLASS_SMALL : CLASS_LARGE; of < CLASS_COUNT; of++)
+        EACH_HOLE (hole, &self->lane->holes[of], least_bytes)
+            if (!ARRAY_PUSH(out, (listed_hole){hole->start, block_end(hole), hole, {0}}))
+                return FAIL_HOST_OOM();
     return VRL_OK;
 }
 
@@ -111,7 +120,8 @@ static void occupy(quest *self, view *each, const hole_list *holes, device_addre
         block *hole = search(holes, from - shift)->record;
         while (hole->start > from - shift) /* an earlier piece came from the same hole */
             hole = hole->before;
-        block *piece = hole_take(spares, quest_holes(self), hole, from - shift, to - from);
+        block *piece =
+            hole_take(spares, &self->lane->holes[hole->size_class], hole, from - shift, to - from);
         piece->kind = BLOCK_PIECE;
         piece->next = each->pieces;
         each->pieces = piece;
@@ -137,13 +147,14 @@ static bool could_serve(const quest *self, const view *each, device_address addr
 
 vrl_status views_reuse(quest *self, device_address address)
 {
-    view *each = quest_arena(self)->views;
+    view *each = self->lane->pool->views;
     while (each && !could_serve(self, each, address))
         each = each->next;
     if (!each)
         return VRL_OK;
     hole_list holes = {0};
-    vrl_status status = list_holes(self, address ? 0 : self->heap->account.page_bytes, &holes);
+    vrl_status status =
+        list_holes(self, true, address ? 0 : self->heap->account.page_bytes, &holes);
     uint64_t free_bytes = 0;
     for (size_t i = 0; i < holes.count; i++)
         free_bytes += holes.items[i].end - holes.items[i].start;
@@ -176,12 +187,11 @@ typedef struct plan {
 
 static vrl_status make_plan(const quest *self, plan *out)
 {
-    const arena *own = quest_arena(self);
     uint64_t page_bytes = self->heap->account.page_bytes;
     *out = (plan){.missing_bytes = self->bytes};
-    vrl_status status = list_holes(self, page_bytes, &out->holes);
+    vrl_status status = list_holes(self, self->may_join_small, page_bytes, &out->holes);
     for (size_t i = 0; i < out->holes.count; i++)
-        out->holes.items[i].segments = arena_segments_in(own, out->holes.items[i].record);
+        out->holes.items[i].segments = arena_segments_in(out->holes.items[i].record);
     sort(&out->holes, by_most_segments);
 
     for (; out->count < out->holes.count && out->missing_bytes; out->count++) {
@@ -191,11 +201,12 @@ static vrl_status make_plan(const quest *self, plan *out)
         device_address start = hole->segments.start;
         if (out->count == 0 && self->alignment <= page_bytes) {
             start = align_up(hole->start, self->alignment);
-            hole->segments.start = range_mapping_at(own->range, start)->start;
+            hole->segments.start = range_mapping_at(hole->segments.range, start)->start;
             out->lead_bytes = start - hole->segments.start;
         }
         if (hole->end - start >= out->missing_bytes)
-            hole->segments.end = range_mapping_at(own->range, start + out->missing_bytes - 1)->end;
+            hole->segments.end =
+                range_mapping_at(hole->segments.range, start + out->missing_bytes - 1)->end;
         out->missing_bytes = sub_or_zero(out->missing_bytes, hole->segments.end - start);
     }
     return status;
@@ -219,7 +230,7 @@ static void discard(view **link)
     free(gone);
 }
 
-static void discard_surplus(arena *owner)
+static void discard_surplus(pool *owner)
 {
     for (;;) {
         size_t count = 0;
@@ -268,14 +279,14 @@ static vrl_status carry_out(quest *self, plan *chosen)
         free(made);
         return status;
     }
-    view **link = &quest_arena(self)->views;
+    view **link = &self->lane->pool->views;
     while (*link)
         link = &(*link)->next;
     *link = made;
     sort(&chosen->holes, by_address);
     occupy(self, made, &chosen->holes, made->start + chosen->lead_bytes);
     if (!self->lane->pool->id) /* a pool's views are in its graphs */
-        discard_surplus(quest_arena(self));
+        discard_surplus(self->lane->pool);
     return VRL_OK;
 }
 
@@ -292,7 +303,7 @@ vrl_status view_make(quest *self)
 void view_vacate(vrl_heap *heap, block *freed, lane *owner, uint64_t tick)
 {
     view *self = freed->view;
-    view **link = &owner->pool->arenas[freed->size_class].views;
+    view **link = &owner->pool->views;
     for (block *piece = self->pieces, *next; piece; piece = next) {
         next = piece->next;
         hole_give(&heap->records, piece, owner, tick);
@@ -321,7 +332,7 @@ static void cut_to_block(view *self)
     self->is_cut = true;
 }
 
-void views_forget(arena *owner)
+void views_forget(pool *owner)
 {
     for (view **link = &owner->views; *link;) {
         if ((*link)->pieces) {
@@ -333,7 +344,7 @@ void views_forget(arena *owner)
     }
 }
 
-void views_free(arena *owner)
+void views_free(pool *owner)
 {
     for (view *each = owner->views, *next; each; each = next) {
         next = each->next;

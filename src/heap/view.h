@@ -12,7 +12,7 @@ typedef struct view {
     device_address start;
     uint64_t bytes;
     block *tenant;
-    block *pieces; /* what the tenant takes up in the arena; NULL while there is none */
+    block *pieces; /* what the tenant takes up in the arenas; NULL while there is none */
     /* Where and when it was last freed. */
     timeline *timeline;
     uint64_t tick;
@@ -20,10 +20,10 @@ typedef struct view {
     bool is_cut; /* only its block's segments are still mapped, so it ends with that block */
     struct view *next;
     size_t extent_count;
-    span extents[]; /* of the arena */
+    span extents[]; /* in the pool's arenas */
 } view;
 
-/* Sets self->found if the lane's holes leave room in one of the arena's views. With an address
+/* Sets self->found if the lane's holes leave room in one of its pool's views. With an address
  * other than 0, only exactly there. */
 vrl_status views_reuse(quest *self, device_address address);
 
@@ -36,10 +36,10 @@ vrl_status view_make(quest *self);
 /* Turns the block's pieces into holes of `owner`. */
 void view_vacate(vrl_heap *heap, block *freed, lane *owner, uint64_t tick);
 
-/* Lets go of every segment that no block is using, so that the arena can. */
-void views_forget(arena *owner);
+/* Lets go of every segment that no block is using, so that the arenas can. */
+void views_forget(pool *owner);
 
 /* Only frees host memory, for a heap that is ending. */
-void views_free(arena *owner);
+void views_free(pool *owner);
 
 #endif

@@ -122,6 +122,7 @@ static void small_and_large_blocks_get_each_others_memory(void **state)
 {
     (void)state;
     void *small[256];
+    uint64_t maps = 0;
     assert_ok(vrl_heap_set_limit(heap, 256 * MIB));
     for (int round = 0; round < 3; round++) {
         for (size_t i = 0; i < COUNT_OF(small); i++)
@@ -132,6 +133,8 @@ static void small_and_large_blocks_get_each_others_memory(void **state)
         stamp(large, 256 * MIB, 5);
         assert_stamped(large, 256 * MIB, 5);
         give(large);
+        maps = round ? maps : heap_stats().segment_maps;
+        assert_int_equal(heap_stats().segment_maps, maps);
     }
     assert_int_equal(heap_stats().created_bytes, 256 * MIB);
 }
