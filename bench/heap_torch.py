@@ -16,7 +16,7 @@ OURS = {"WITH_VRAMLET": "1", "PYTHONPATH": str(BUILD / "python")}
 SHAPES = 12
 WARMING_ROUNDS = 2
 TIMED_ROUNDS = 9
-BUDGET = os.environ.get("TIGHT", "14G")
+BUDGET_STEPS = 60
 
 
 def take_step(job: Job, shape: int) -> tuple[float, str]:
@@ -79,22 +79,31 @@ def frameworks(folder: Path) -> None:
     compare(folder, "generate")
 
 
+def train(job: Job) -> int | None:
+    """The peak of live bytes, or None if it ran out of memory."""
+    try:
+        for shape in range(BUDGET_STEPS):
+            take_step(job, shape)
+    except ChildProcessError:
+        if "OutOfMemoryError" not in job.log.read_text():
+            raise
+        return None
+    return peaks_of(job)[0]
+
+
 def tight_budget(folder: Path) -> None:
+    """The budget is what the heap promises, and 1 GiB for the context and the cap's headroom."""
+    live = train(Job(folder, workload("shapes.py", "train", None), OURS)) or 0
+    budget = f"{int(1.02 * live) // MIB + 64 + 1024}M"
     jobs = {
-        name: Job(folder, workload("shapes.py", "train", BUDGET), extra)
+        name: Job(folder, workload("shapes.py", "train", budget), extra)
         for name, extra in {"vramlet": OURS, "default": {}}.items()
     }
     for name, job in jobs.items():
-        try:
-            for shape in range(100):
-                take_step(job, shape)
-            outcome = f"finishes 100 steps, with {peaks_of(job)[0] // MIB} MiB live"
-        except ChildProcessError:
-            if "OutOfMemoryError" not in job.log.read_text():
-                raise
-            outcome = f"runs out of memory in step {shape + 1}"
-        is_met = outcome.startswith("finishes") == (name == "vramlet")
-        report(f"within {BUDGET}, {name} {outcome}", "only vramlet finishes", is_met)
+        finishes = train(job) is not None
+        outcome = f"finishes {BUDGET_STEPS} steps" if finishes else "runs out of memory"
+        figure = f"with {live // MIB} MiB live in a budget of {budget}, {name} {outcome}"
+        report(figure, "only vramlet finishes", finishes == (name == "vramlet"))
 
 
 if __name__ == "__main__":

@@ -1,2 +1,4 @@
-add_executable(reserve reserve.c)
-target_link_libraries(reserve PRIVATE vramlet)
+foreach(name reserve allocate)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE vramlet)
+endforeach()

@@ -40,3 +40,11 @@ def gpu(machine):
     else:
         machine.add_cards(16384)
     return machine
+
+
+@pytest.fixture
+def inside(host, monkeypatch):
+    """The same host device, for the package in this very process."""
+    for name in ("VRAMLET_DIR", "VRAMLET_CONFIG", "VRAMLET_DEVICE"):
+        monkeypatch.setenv(name, host.env[name])
+    return host

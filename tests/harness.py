@@ -1,12 +1,14 @@
 """A machine of the test's own: a ledger folder, settings, cards, and the processes on them."""
 
 import contextlib
+import importlib
 import json
 import os
 import select
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -28,6 +30,14 @@ PATIENCE_SECONDS = 30
 CARDS = [f"GPU-a{i}000000-0000-0000-0000-000000000000" for i in range(4)]
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to be other users")
+
+
+def import_package(name="vramlet"):
+    """From the build."""
+    if IS_SANITIZED:
+        pytest.skip("Python cannot load a sanitized extension", allow_module_level=True)
+    sys.path.insert(0, str(BUILD / "python"))
+    return importlib.import_module(name)
 
 
 def until(condition, seconds=PATIENCE_SECONDS):
@@ -173,6 +183,11 @@ class Machine:
         client = self.start(*prefix, PROGRAMS / "ledger_client", **more)
         assert client.line() == "0"
         return client
+
+    def python(self, *arguments, prefix=(), **more):
+        """It has the build's package."""
+        path = {"PYTHONPATH": str(BUILD / "python")}
+        return self.start(*prefix, sys.executable, "-u", *arguments, env=path, **more)
 
     def environment_of(self, job):
         """With it, a process is one more of that job."""

@@ -32,7 +32,7 @@ static uint64_t bound_bytes(const quest *self, bound which)
     uint64_t peak = peak_bytes(self);
     switch (which) {
     case BOUND_PLAIN:
-        return peak + peak / 50 + (self->size_class == CLASS_SMALL ? 44 : 28) * MIB;
+        return peak + peak / 50 + (self->size_class == CLASS_SMALL ? 52 : 40) * MIB;
     case BOUND_PROMISE:
         return peak + peak / 50 + 62 * MIB;
     case BOUND_PENDING:
@@ -100,12 +100,15 @@ static vrl_status grow_exactly(quest *self, site where, bool *out_has_grown)
     return VRL_OK;
 }
 
-/* By a whole segment, where that costs nothing that matters. */
+/* A little, or what tops up a hole, comes in whole segments where that costs nothing that matters:
+ * more is likely to follow. */
 static vrl_status grow(quest *self, site where, bool *out_has_grown)
 {
     site ample = where;
-    ample.bytes = min_u64(min_u64(segment_bytes(self), block_end(where.gap) - where.start),
-                          room_under(self, BOUND_PLAIN));
+    uint64_t step_bytes = segment_bytes(self);
+    ample.bytes = where.bytes < self->bytes ? round_up(where.bytes, step_bytes) : step_bytes;
+    ample.bytes = min_u64(ample.bytes, room_under(self, BOUND_PLAIN));
+    ample.bytes = min_u64(ample.bytes, block_end(where.gap) - where.start);
     *out_has_grown = false;
     vrl_status status =
         ample.bytes > where.bytes ? grow_exactly(self, ample, out_has_grown) : VRL_OK;
