@@ -74,8 +74,11 @@ def compare(folder: Path, kind: str) -> None:
     report(f"{kind}: {same} of {steps} results are the same to the bit", "all", same == steps)
 
 
-def frameworks(folder: Path) -> None:
+def training(folder: Path) -> None:
     compare(folder, "train")
+
+
+def generation(folder: Path) -> None:
     compare(folder, "generate")
 
 
@@ -108,4 +111,4 @@ def tight_budget(folder: Path) -> None:
 
 if __name__ == "__main__":
     os.environ |= {"VRAMLET_DEVICE": "0", "PYTHONHASHSEED": "0"}
-    run_parts(frameworks, tight_budget)
+    run_parts(training, generation, tight_budget)
