@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.16)
+cmake_minimum_required(VERSION 3.18)
 
 file(STRINGS include/vramlet/base.h version_line REGEX "^#define VRL_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")

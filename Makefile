@@ -25,7 +25,7 @@ test: all
 
 bench: all
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/ledger.py
-	VRAMLET_BUILD=$(BUILD) python3 -B bench/heap.py traces variants
+	VRAMLET_BUILD=$(BUILD) python3 -B bench/heap.py traces variants crowded
 
 # The preload also enters programs that are not instrumented, hence the link order.
 sanitize:

@@ -1,6 +1,6 @@
 """The heap on recorded traces. Usage: heap.py [PART...]
 
-`traces` and `variants` need no GPU. `pairs` needs an otherwise idle 80 GB card.
+Only `pairs` needs a GPU: an otherwise idle 80 GB card.
 """
 
 import gzip
@@ -99,6 +99,14 @@ def variants(_: Path) -> None:
         report(figure, BOUNDS, is_within_bounds(results))
 
 
+def crowded(_: Path) -> None:
+    """No target: it shows what hundreds of holes smaller than a segment cost."""
+    for name, trace in TRACES.items():
+        result = replay(side_by_side(scaled(trace, 1 / 10), 10))
+        held = result["peak_held_bytes"] / result["peak_live_bytes"]
+        report(f"10 of {name}: held {held:.3f} x; {result['warm_segment_maps']} maps once warm")
+
+
 def pairs(folder: Path) -> None:
     """Copies have smaller sizes, so that the card holds them, and are cut short for the driver."""
     one_block: Trace = [(0, 64 << 10, 0), (0,)] * 20000  # the driver's best case
@@ -125,4 +133,4 @@ def pairs(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(traces, variants, pairs)
+    run_parts(traces, variants, crowded, pairs)

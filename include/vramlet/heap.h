@@ -133,8 +133,9 @@ VRL_API vrl_status vrl_heap_end_capture(vrl_heap *heap);
 
 /* Gives free memory back to the device until at most `keep_bytes` are held, or until only segments
  * with live blocks or of pools are left. It waits up to `timeout_ns`, or VRL_WAIT_FOREVER, for
- * memory that streams still use; other threads go on meanwhile. With a time-out of 0, released
- * pools are left for later. VRL_E_TIMEOUT: all but that has gone. VRL_E_BUSY: during a capture. */
+ * memory that streams still use; other threads go on meanwhile. For a newly released pool it waits
+ * for the whole device, however long, unless the time-out is 0: that leaves the pool for later.
+ * VRL_E_TIMEOUT: all but the memory in use has gone. VRL_E_BUSY: during a capture. */
 VRL_API VRL_NODISCARD vrl_status vrl_heap_trim(vrl_heap *heap, uint64_t keep_bytes,
                                                uint64_t timeout_ns);
 

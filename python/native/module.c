@@ -107,7 +107,7 @@ FUNCTION(set_error_maker)
         return NULL;
     Py_XDECREF(error_maker);
     error_maker = Py_NewRef(maker);
-    Py_RETURN_NONE;
+    return none_or_raise(VRL_OK);
 }
 
 FUNCTION(version)

@@ -4,6 +4,9 @@ A size is a number of bytes or a text such as "10G". A time is seconds or a text
 `vramlet.torch` and `vramlet.cupy` put the heap under those libraries.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import _native
 from ._buffer import Buffer
 from ._device import Device
@@ -66,3 +69,11 @@ __all__ = [
     "shared_heap",
     "status",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """The adapters load when they are first named, since each needs its library."""
+        if name in ("cupy", "snapshot", "torch"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

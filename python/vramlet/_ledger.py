@@ -119,7 +119,7 @@ class Ledger:
     def _parse(self, size: Size) -> int:
         is_share = isinstance(size, str) and "%" in size
         return parse_size(
-            size, _native.ledger_usage(self._handle)["total_bytes"] if is_share else 0
+            size, _native.ledger_usage(self._handle)["capacity_bytes"] if is_share else 0
         )
 
     def lease(

@@ -65,7 +65,6 @@ struct vrl_heap {
     lane *cached_lanes[LANE_CACHE_SLOTS]; /* of the general pool; none while recording */
 
     lane *lanes;
-    uint64_t lanes_made;
     vrl_pool_id latest_pool_id;
     unsigned captures;
     uint64_t pending_bytes;

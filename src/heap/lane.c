@@ -2,11 +2,24 @@
 
 #include "base/error.h"
 #include "heap/holes.h"
+#include "heap/trace.h"
 #include "heap/view.h"
 
 #include <stdlib.h>
 
 #define LEAST_FREES_IN_TURN 16
+
+/* Numbers come round again, so that a trace with any number of brief streams can be read. */
+static uint64_t unused_number(const vrl_heap *heap)
+{
+    bool is_used[TRACE_MAX_STREAMS] = {false};
+    for (const lane *each = heap->lanes; each; each = each->next)
+        is_used[each->number] = true;
+    uint64_t number = 0;
+    while (number < TRACE_MAX_STREAMS - 1 && is_used[number])
+        number++;
+    return number;
+}
 
 static vrl_status add_lane(vrl_heap *heap, pool *owner, vrl_device *device, vrl_stream stream)
 {
@@ -20,7 +33,7 @@ static vrl_status add_lane(vrl_heap *heap, pool *owner, vrl_device *device, vrl_
     self->stream = stream;
     self->has_slow_free = self->timeline->thread != 0;
     self->pool = owner;
-    self->number = heap->lanes_made++;
+    self->number = unused_number(heap);
     self->next = heap->lanes;
     heap->lanes = self;
     return VRL_OK;

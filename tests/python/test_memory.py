@@ -144,6 +144,15 @@ def test_its_trace_replays_to_the_same_peak(heap, inside):
     assert report["peak_live_bytes"] == sum(each.nbytes for each in kept) + 300 * MIB
 
 
+def test_a_trace_of_thousands_of_brief_streams_can_be_read(heap, inside):
+    with heap.tracing(inside.folder / "trace"):
+        for stream in range(10, 5010):
+            heap.alloc(1, stream=stream)
+            heap.retire_stream(stream)
+    report = json.loads(inside.call("replay", "heap", inside.folder / "trace", "--json").stdout)
+    assert (report["allocations"], report["streams"]) == (5000, 2)
+
+
 def test_a_region_moves_its_contents(inside):
     region = vramlet.Region("1T", segment="4M", limit="8M")
     region.back(0, "8M")

@@ -63,3 +63,8 @@ def test_what_is_missing_is_named(torch, tmp_path, monkeypatch):
     torch.__version__ = "2.9.1"
     with pytest.raises(vramlet.UnsupportedError, match=r"2\.11 or later"):
         build_adapter(torch)
+
+
+def test_the_adapter_is_there_after_a_plain_import_and_loads_no_pytorch_yet(machine):
+    script = "import sys, vramlet; print(vramlet.torch.is_installed(), 'torch' in sys.modules)"
+    assert machine.python("-c", script).line() == "False False"

@@ -81,7 +81,14 @@ def test_our_declarations_match_nvidias(header):
     assert output_of("c++", "-std=c++17", "-fsyntax-only", "-w", check, *includes, source) == ""
 
 
-def test_the_manuals_c_example_runs(host):
-    source = (ROOT / "examples/reserve.c").read_text()
-    assert source.partition("*/\n")[2] in (ROOT / "docs/library.md").read_text()
-    assert "2 GiB reserved, 8 GiB available" in output_of(BUILD / "examples/reserve", env=host.env)
+@pytest.mark.parametrize(
+    ("name", "page", "words"),
+    [
+        ("reserve", "library", "2 GiB reserved, 8 GiB available"),
+        ("allocate", "heap", "(peak 300 MiB)"),
+    ],
+)
+def test_the_manuals_c_example_runs(host, name, page, words):
+    source = (ROOT / f"examples/{name}.c").read_text()
+    assert source.partition("*/\n")[2] in (ROOT / f"docs/{page}.md").read_text()
+    assert words in output_of(BUILD / "examples" / name, env=host.env)

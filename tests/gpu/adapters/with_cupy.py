@@ -65,6 +65,14 @@ def test_a_captured_graph_keeps_its_temporaries(heap):
     assert heap.stats().pool_bytes == before
 
 
+def test_an_array_to_share_comes_from_outside_the_heap(heap):
+    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
+        cupy.cuda.runtime.ipcGetMemHandle(cupy.empty(MIB).data.ptr)
+    with cupy.cuda.using_allocator(None):
+        shared = cupy.empty(MIB)
+    assert len(cupy.cuda.runtime.ipcGetMemHandle(shared.data.ptr)) == 64
+
+
 def test_buffers_and_regions_are_arrays(heap):
     buffer = heap.empty((2, 3), cupy.int16)
     buffer.write(bytes(range(12)))
