@@ -81,6 +81,30 @@ FUNCTION(heap_retire_stream)
     return none_or_raise(vrl_heap_retire_stream(heap, stream));
 }
 
+/* If the heap cannot let go of the stream now, the stream is kept for good. */
+static void end_stream_hold(PyObject *hold)
+{
+    PyObject *held = PyCapsule_GetContext(hold);
+    vrl_heap *heap = PyCapsule_GetPointer(PyTuple_GetItem(held, 0), "vrl_heap");
+    if (vrl_heap_retire_stream(heap, PyCapsule_GetPointer(hold, "vrl_stream")) != VRL_E_BUSY)
+        Py_DECREF(held);
+}
+
+/* The collector cannot see into a capsule. If it could, it might find the stream's object in a dead
+ * cycle, and finalize it before the stream was retired. */
+FUNCTION(heap_hold_stream)
+{
+    vrl_heap *heap;
+    vrl_stream stream;
+    PyObject *stream_object;
+    if (!PyArg_ParseTuple(arguments, "O&O&O", to_heap, &heap, to_pointer, &stream, &stream_object))
+        return NULL;
+    PyObject *hold = PyCapsule_New(stream, "vrl_stream", end_stream_hold);
+    if (hold)
+        PyCapsule_SetContext(hold, Py_NewRef(arguments));
+    return hold;
+}
+
 FUNCTION(heap_pool_create)
 {
     vrl_heap *heap;
@@ -213,13 +237,11 @@ FUNCTION(heap_summary)
     return status == VRL_OK ? PyUnicode_FromString(text) : raise_status(status);
 }
 
-PyMethodDef heap_functions[] = {ENTRY(heap_create),      ENTRY(heap_shared),
-                                ENTRY(heap_alloc),       ENTRY(heap_free),
-                                ENTRY(heap_mark_used),   ENTRY(heap_retire_stream),
-                                ENTRY(heap_pool_create), ENTRY(heap_pool_release),
-                                ENTRY(heap_set_limit),   ENTRY(heap_begin_capture),
-                                ENTRY(heap_end_capture), ENTRY(heap_reset_peaks),
-                                ENTRY(heap_start_trace), ENTRY(heap_stop_trace),
-                                ENTRY(heap_trim),        ENTRY(heap_set_lease),
-                                ENTRY(heap_allow_peer),  ENTRY(heap_stats),
-                                ENTRY(heap_summary),     {0}};
+PyMethodDef heap_functions[] = {
+    ENTRY(heap_create),      ENTRY(heap_shared),        ENTRY(heap_alloc),
+    ENTRY(heap_free),        ENTRY(heap_mark_used),     ENTRY(heap_retire_stream),
+    ENTRY(heap_hold_stream), ENTRY(heap_pool_create),   ENTRY(heap_pool_release),
+    ENTRY(heap_set_limit),   ENTRY(heap_begin_capture), ENTRY(heap_end_capture),
+    ENTRY(heap_reset_peaks), ENTRY(heap_start_trace),   ENTRY(heap_stop_trace),
+    ENTRY(heap_trim),        ENTRY(heap_set_lease),     ENTRY(heap_allow_peer),
+    ENTRY(heap_stats),       ENTRY(heap_summary),       {0}};

@@ -7,12 +7,12 @@ from collections import deque
 from typing import Any
 
 from . import _native
-from ._errors import BusyError, Error, InvalidError, UnsupportedError
+from ._errors import Error, InvalidError, UnsupportedError
 
 # A handle, None for the default stream, or a stream of PyTorch, CuPy, Numba or cuda.core.
 Stream = Any
 
-PER_THREAD = 2
+_PER_THREAD = 2
 _MOST_KEPT = 16
 
 
@@ -31,33 +31,13 @@ def handle_of(stream: Stream) -> int:
 
 
 class Tenancy:
-    """Keeps a stream alive, and retires it from the heap before letting go."""
+    """A stream as a heap uses it. A `hold` keeps its object alive, and retires it at the end."""
 
-    __slots__ = ("__weakref__", "_heap", "_stream", "_unretired", "handle", "is_owner")
+    __slots__ = ("__weakref__", "handle", "hold")
 
-    def __init__(
-        self, heap: _native.HeapHandle, handle: int, stream: Stream, unretired: list[Stream]
-    ) -> None:
-        self._heap = heap
+    def __init__(self, handle: int, hold: object = None) -> None:
         self.handle = handle
-        self.is_owner = stream is not None
-        self._stream = stream
-        self._unretired = unretired
-
-    # The defaults still exist while Python is shutting down.
-    def __del__(
-        self,
-        retire: Any = _native.heap_retire_stream,
-        busy: type[Error] = BusyError,
-        other: type[Error] = Error,
-    ) -> None:
-        try:
-            if self.is_owner:
-                retire(self._heap, self.handle)
-        except busy:
-            self._unretired.append(self._stream)
-        except other:
-            pass  # the driver has ended, or this is a forked child
+        self.hold = hold
 
 
 class Tenancies:
@@ -65,19 +45,16 @@ class Tenancies:
 
     def __init__(self, heap: _native.HeapHandle) -> None:
         self._heap = heap
-        self._unretired: list[Stream] = []
         self._by_handle: weakref.WeakValueDictionary[int, Tenancy] = weakref.WeakValueDictionary()
         self._recent: deque[Tenancy] = deque(maxlen=_MOST_KEPT)
-        self._defaults = [Tenancy(heap, handle, None, []) for handle in range(PER_THREAD + 1)]
 
     def of(self, stream: Stream, handle: int) -> Tenancy:
-        if handle <= PER_THREAD:
-            return self._defaults[handle]
-        if isinstance(stream, int):  # the caller keeps it alive, and retires it
-            return Tenancy(self._heap, handle, None, self._unretired)
+        if handle <= _PER_THREAD or isinstance(stream, int):
+            return Tenancy(handle)
         tenancy = self._by_handle.get(handle)
         if tenancy is None:
-            tenancy = self._by_handle[handle] = Tenancy(self._heap, handle, stream, self._unretired)
+            tenancy = Tenancy(handle, _native.heap_hold_stream(self._heap, handle, stream))
+            self._by_handle[handle] = tenancy
             self._recent.append(tenancy)
         return tenancy
 
@@ -101,9 +78,10 @@ class Block:
 
     def mark_used(self, tenancy: Tenancy) -> None:
         _native.heap_mark_used(self._heap, self.address, tenancy.handle)
-        if tenancy.is_owner and tenancy not in self.uses:
+        if tenancy.hold and tenancy not in self.uses:
             self.uses += (tenancy,)
 
+    # The defaults still exist while Python is shutting down.
     def __del__(
         self,
         free: Any = _native.heap_free,
@@ -118,4 +96,4 @@ class Block:
         except unsupported:
             return  # a forked child
         of_block = -1  # VRL_STREAM_OF_BLOCK
-        free(self._heap, self.address, self.tenancy.handle if self.tenancy.is_owner else of_block)
+        free(self._heap, self.address, self.tenancy.handle if self.tenancy.hold else of_block)

@@ -51,8 +51,10 @@ uint64_t account_allowed_bytes(const account *self)
                    self->held_bytes + charge_room_bytes(self->ledger, self->lease));
 }
 
-static const char *name_of_limit(const account *self)
+static const char *name_of_tightest(const account *self, uint64_t allowed_bytes)
 {
+    if (allowed_bytes < self->limit_bytes)
+        return "lease's room";
     if (self->limit_bytes < self->ceiling_bytes)
         return "limit";
     return self->ceiling_bytes < self->device->total_bytes ? "job's budget" : "device's total";
@@ -60,9 +62,11 @@ static const char *name_of_limit(const account *self)
 
 vrl_status account_charge(account *self, uint64_t bytes)
 {
-    if (bytes > sub_or_zero(self->limit_bytes, self->held_bytes))
+    if (bytes > sub_or_zero(self->limit_bytes, self->held_bytes)) {
+        uint64_t allowed_bytes = account_allowed_bytes(self);
         return FAIL(VRL_E_DEVICE_OOM, "%s more would pass the %s of %s", SIZE_TEXT(bytes),
-                    name_of_limit(self), SIZE_TEXT(self->limit_bytes));
+                    name_of_tightest(self, allowed_bytes), SIZE_TEXT(allowed_bytes));
+    }
     vrl_status status = self->ledger ? charge_add(self->ledger, self->lease, bytes) : VRL_OK;
     if (status == VRL_OK)
         self->held_bytes += bytes;

@@ -176,7 +176,8 @@ def test_a_job_on_the_host_device_is_held_to_its_budget(inside):
 
 def test_on_a_card_streams_are_retired_before_they_are_destroyed(gpu):
     script = """
-import ctypes, vramlet
+import ctypes, gc, vramlet
+gc.disable()
 heap = vramlet.shared_heap()
 assert heap is vramlet.shared_heap(heap.device.uuid)
 driver = ctypes.CDLL("libcuda.so.1")
@@ -196,6 +197,10 @@ for _ in range(200):
     buffer = heap.alloc("100M", stream=Stream())
     buffer.mark_used(Stream())
     buffer.write(b"x")
+for _ in range(40):
+    cycle = [heap.alloc(1, stream=Stream())]
+    cycle.append(cycle)
+gc.collect()
 interface = heap.empty((2, 3), "float16").__cuda_array_interface__
 heap.trim()
 print(heap.stats().peak_held_bytes <= 300 << 20, buffer.__dlpack_device__(), end=" ")

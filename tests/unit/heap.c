@@ -183,6 +183,9 @@ static void a_refusal_tells_the_figures_and_the_neighbours(void **state)
     assert_error_has("the lease of 100 MiB has 40 MiB left");
     assert_error_has("Other leases: \"a\\x1b[2Jb\" of ");
     assert_error_has(", 1 GiB. ");
+    assert_ok(vrl_heap_set_limit(leased, 200 * MIB));
+    assert_status(vrl_heap_alloc(leased, GIB, NULL, &address), VRL_E_DEVICE_OOM);
+    assert_error_has("would pass the lease's room of 100 MiB");
     assert_ok(vrl_ledger_resize(ledger, options.lease, 110 * MIB));
     assert_ok(vrl_heap_alloc(leased, 50 * MIB, NULL, &address));
     vrl_heap_destroy(leased);

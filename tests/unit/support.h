@@ -24,7 +24,7 @@ void check_error_has(const char *words, const char *file, int line);
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 #define WRAP(type, name, fails, failure, parameters, arguments)                                    \
     type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
+    VRL_API type __wrap_##name parameters;                                                         \
     type __wrap_##name parameters                                                                  \
     {                                                                                              \
         return (fails) ? failure : __real_##name arguments;                                        \
