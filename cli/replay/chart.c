@@ -6,15 +6,13 @@
 
 #include <string.h>
 
-enum {
-    WIDTH = 920,
-    HEIGHT = 420,
-    LEFT = 90,
-    TOP = 70,
-    PLOT_WIDTH = 800,
-    PLOT_HEIGHT = 300,
-    MOST_GRID_LINES = 8
-};
+#define WIDTH 920
+#define HEIGHT 420
+#define LEFT 90
+#define TOP 70
+#define PLOT_WIDTH 800
+#define PLOT_HEIGHT 300
+#define MOST_GRID_LINES 8
 
 #define LIVE_COLOUR "#2a6fb0"
 #define HELD_COLOUR "#f0a64a"

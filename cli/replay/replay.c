@@ -78,7 +78,8 @@ static bool would_overwrite(FILE *input, const char *svg_path)
 
 static bool load(const arguments *chosen, trace *out)
 {
-    FILE *file = strcmp(chosen->path, "-") == 0 ? stdin : fopen(chosen->path, "re");
+    bool is_named = strcmp(chosen->path, "-") != 0;
+    FILE *file = is_named ? fopen(chosen->path, "re") : stdin;
     if (!file) {
         say("cannot read %.400s: %s", chosen->path, strerror(errno));
         return false;
@@ -88,7 +89,7 @@ static bool load(const arguments *chosen, trace *out)
         say("--svg names the trace itself");
     else if (!(is_loaded = trace_read(file, out) == VRL_OK))
         say("%.400s: %s", name_of(chosen), vrl_error_message());
-    if (file != stdin)
+    if (is_named)
         fclose(file);
     return is_loaded;
 }
@@ -155,7 +156,7 @@ static int replay_on(vrl_device *device, const arguments *chosen, const trace *i
 
 int command_replay(int argc, char **argv)
 {
-    arguments chosen = {0};
+    arguments chosen = {.path = "-"};
     int code = read_arguments(argc, argv, &chosen);
     if (code != GO_ON)
         return code;

@@ -52,7 +52,7 @@ PyObject *handle_make(const char *kind, void *object, void (*close)(void *), PyO
 {
     handle_context *context = malloc(sizeof *context);
     PyObject *list = context ? Py_BuildValue("[O]", needed ? needed : Py_None) : PyErr_NoMemory();
-    PyObject *handle = list ? PyCapsule_New(object, kind, handle_end) : NULL;
+    PyObject *handle = context && list ? PyCapsule_New(object, kind, handle_end) : NULL;
     if (!handle) {
         if (close)
             close(object);

@@ -160,7 +160,7 @@ vrl_status arena_move_in(const quest *self, block *hole, span segments)
 {
     uint64_t bytes = segments.end - segments.start;
     site where = arena_find_room(quest_arena(self), bytes);
-    if (where.bytes < bytes)
+    if (!where.gap || where.bytes < bytes)
         return FAIL(VRL_E_DEVICE_OOM, "the heap has run out of addresses");
     vrl_status status = records_ensure(&self->heap->records, 4);
     if (status == VRL_OK)

@@ -96,7 +96,7 @@ static const char *check_views(const vrl_heap *heap, const pool *self, tally *su
     return NULL;
 }
 
-static const char *check_heap(const vrl_heap *self)
+__attribute__((nonnull)) static const char *check_heap(const vrl_heap *self)
 {
     tally sums = {0};
     size_t binned = 0;

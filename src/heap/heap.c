@@ -69,11 +69,11 @@ void vrl_heap_destroy(vrl_heap *heap)
     ranges_destroy(&heap->account);
     free_uses(&heap->records);
     lanes_free(heap, NULL);
-    for (pool *each = &heap->general, *next; each; each = next) {
+    views_free(&heap->general);
+    for (pool *each = heap->general.next, *next; each; each = next) {
         next = each->next;
         views_free(each);
-        if (each->id)
-            free(each);
+        free(each);
     }
     records_free(&heap->records);
     free(heap);

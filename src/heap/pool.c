@@ -9,13 +9,17 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-vrl_status pool_find(vrl_heap *heap, vrl_pool_id id, pool **out)
+static vrl_status find_from(pool *each, vrl_pool_id id, pool **out)
 {
-    pool *each = &heap->general;
     while (each && (each->id != id || each->is_released))
         each = each->next;
     *out = each;
     return each ? VRL_OK : FAIL(VRL_E_NOT_FOUND, "the heap has no pool %" PRIu64, id);
+}
+
+vrl_status pool_find(vrl_heap *heap, vrl_pool_id id, pool **out)
+{
+    return find_from(&heap->general, id, out);
 }
 
 bool pools_any_released(const vrl_heap *heap)
@@ -60,10 +64,10 @@ vrl_status vrl_heap_pool_create(vrl_heap *heap, vrl_pool_id *out_id)
 vrl_status vrl_heap_pool_release(vrl_heap *heap, vrl_pool_id id)
 {
     pool *self;
-    vrl_status status = id ? heap_lock(heap) : FAIL(VRL_E_NOT_FOUND, "the heap has no pool 0");
+    vrl_status status = heap_lock(heap);
     if (status != VRL_OK)
         return status;
-    status = pool_find(heap, id, &self);
+    status = find_from(heap->general.next, id, &self);
     if (status == VRL_OK && pool_held_bytes(self))
         self->is_released = true;
     else if (status == VRL_OK)

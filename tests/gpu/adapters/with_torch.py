@@ -1,5 +1,7 @@
 import ctypes
 import pickle
+import subprocess
+import sys
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -203,6 +205,20 @@ def test_what_does_not_work_names_the_way_out(heap):
         torch.cuda.MemPool(use_on_oom=True)
     with pytest.raises(RuntimeError, match="freed already"):
         torch.cuda.caching_allocator_delete(4096)
+
+
+def test_a_tensor_from_a_process_without_vramlet_is_received(heap):
+    script = """
+import torch.multiprocessing
+from multiprocessing.reduction import ForkingPickler
+tensor = torch.full((1000,), 6, device="cuda")
+print(ForkingPickler.dumps(tensor).hex(), flush=True)
+input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as sender:
+        assert pickle.loads(bytes.fromhex(sender.stdout.readline())).sum().item() == 6000
+        sender.communicate("\n")
 
 
 def test_buffers_are_tensors_without_a_copy_and_in_stream_order(heap):
