@@ -5,6 +5,7 @@
 #include "heap/arena.h"
 #include "heap/holes.h"
 #include "heap/lane.h"
+#include "heap/lending.h"
 #include "heap/pool.h"
 #include "heap/view.h"
 
