@@ -106,6 +106,9 @@ def test_threads_leave_the_books_straight(gpu, route):
     before = free_bytes(client)
     assert client.ask("churn", route, 96 * MIB, 200, 8) == 0
     assert client.ask("sync") == 0
+    if route == "async_ptsz":
+        # The driver's pool may keep a step for each thread past the wait, until there is need.
+        assert (client.ask("take alloc", before - SLACK), client.ask("free")) == (0, 0)
     assert abs(free_bytes(client) - before) <= SLACK
 
 
