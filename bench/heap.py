@@ -120,10 +120,8 @@ def pairs(folder: Path) -> None:
         for name, trace in inputs.items():
             (folder / name).write_text(text_of(change(trace)))
         command = [str(BUILD / "bench/heap_pair"), str(threads), *inputs]
-        lines = (
-            subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True).stdout or []
-        )
-        for name, line in zip(inputs, lines, strict=True):
+        job = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
+        for name, line in zip(inputs, job.stdout or (), strict=True):
             ours, theirs, maps, events = map(float, line.split())
             figure = (
                 f"{case}, {name}: {ours:.0f} ns against {theirs:.0f} ns, {theirs / ours:.1f} x; "
