@@ -151,7 +151,8 @@ class Buffer:
         # Its consumers hold on to the buffer, so free() must not be enough any more.
         self._lent_owner = self._live_owner()
         typestr = f"{'|' if size == 1 else '<'}{kind}{size}"
-        data = (self.address if self.nbytes else 0, False)
+        # With no elements CUDA's interface wants NULL, which NumPy 2.2 takes for a scalar.
+        data = (self.address if self.nbytes else size if is_for_host else 0, False)
         return {
             "version": 3,
             "shape": self.shape,
