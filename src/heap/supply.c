@@ -260,7 +260,7 @@ static vrl_status wait_for_others(quest *self)
     return status;
 }
 
-/* Only here does the calling thread wait: for memory that no stream could be made to wait for. */
+/* The last resort: the calling thread waits for memory that no stream could be made to wait for. */
 static vrl_status wait_for_device(quest *self)
 {
     vrl_heap *heap = self->heap;
