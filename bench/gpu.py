@@ -14,7 +14,7 @@ from pathlib import Path
 import pynvml
 
 from common import BUILD, GIB, MIB, report, run_parts, under_run
-from jobs import TORCH_ALLOCATORS, Job, workload
+from jobs import TORCH_ALLOCATORS, Job, warm_up, workload
 
 # For each budget in GiB: the most that fits beside JAX's context and the headroom.
 JAX_SHARES = {
@@ -101,17 +101,17 @@ def six_jobs(folder: Path) -> None:
 def step_time(folder: Path) -> None:
     """A second plain process is the control: it shows what noise alone does to the figure."""
     shuffler = random.Random(0)
-    for name, extra in TORCH_ALLOCATORS.items():
-        jobs = [
+    trios = {
+        name: [
             Job(folder, workload("train.py", "steps", each), extra) for each in (None, None, "10G")
         ]
+        for name, extra in TORCH_ALLOCATORS.items()
+    }
+    warm_up([job for jobs in trios.values() for job in jobs], "")
+    for name, jobs in trios.items():
         times: dict[Job, list[float]] = {job: [] for job in jobs}
-        for job in jobs:
-            job.tell()
-        for job in jobs:
-            job.hear()
         # Single steps in random order, since the card's clock moves with its power and heat.
-        for _ in range(200):
+        for _ in range(100):
             for job in shuffler.sample(jobs, len(jobs)):
                 job.tell()
                 times[job].append(1000 * float(job.hear()))
@@ -121,7 +121,9 @@ def step_time(folder: Path) -> None:
             f"control {control / plain - 1:+.2%}"
         )
         report(figure, "within 1%", capped <= 1.01 * plain)
+    for jobs in trios.values():
         for job in jobs:
+            job.process.terminate()
             job.finish()
 
 

@@ -10,12 +10,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from common import BUILD, MIB, report, run_parts
-from jobs import TORCH_ALLOCATORS, Job, workload
+from jobs import TORCH_ALLOCATORS, Job, warm_up, workload
 
 OURS = {"WITH_VRAMLET": "1", "PYTHONPATH": str(BUILD / "python")}
 SHAPES = 12
 WARMING_ROUNDS = 2
-TIMED_ROUNDS = 9
+TIMED_ROUNDS = 5
 BUDGET_STEPS = 60
 
 
@@ -39,7 +39,8 @@ def compare(folder: Path, kind: str) -> None:
         name: Job(folder, workload("shapes.py", kind, None), extra)
         for name, extra in allocators.items()
     }
-    results = {name: [take_step(job, SHAPES)[1]] for name, job in jobs.items()}
+    answers = warm_up(list(jobs.values()), str(SHAPES))
+    results = {name: answer.split()[1:] for name, answer in zip(jobs, answers, strict=True)}
     cores = sorted(os.sched_getaffinity(0))[-2:]
     for job in jobs.values():
         for thread in os.listdir(f"/proc/{job.process.pid}/task"):

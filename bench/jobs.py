@@ -44,6 +44,13 @@ class Job:
         return self.process.returncode
 
 
+def warm_up(jobs: list[Job], line: str) -> list[str]:
+    """All take their first step at once, since that is mostly loading."""
+    for job in jobs:
+        job.tell(line)
+    return [job.hear() for job in jobs]
+
+
 def workload(name: str, argument: str, budget: str | None) -> list[str]:
     command = [sys.executable, str(WORKLOADS / name), argument]
     return under_run(budget, *command) if budget else command

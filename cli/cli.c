@@ -37,6 +37,14 @@ int next_option(int argc, char **argv, const struct option *options)
     return option == ':' ? OPTION_BAD : option;
 }
 
+bool has_stray_argument(int argc, char **argv)
+{
+    if (optind < argc)
+        say("%s takes no argument such as \"%.64s\"; see vramlet %s --help", argv[0], argv[optind],
+            argv[0]);
+    return optind < argc;
+}
+
 int print_and_finish(const char *text)
 {
     if (fputs(text, stdout) >= 0 && fflush(stdout) == 0 && !ferror(stdout))

@@ -19,6 +19,7 @@ int command_run(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_cancel(int argc, char **argv);
 int command_replay(int argc, char **argv);
+int command_doctor(int argc, char **argv);
 
 /* One line on standard error. The arguments may hold other users' text. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
@@ -31,6 +32,9 @@ int say_error(int code);
 /* getopt_long for long options and -h, up to the first other argument. On OPTION_BAD the cause has
  * been said. */
 int next_option(int argc, char **argv, const struct option *options);
+
+/* For a command that takes only options, after those. If true, it has said so. */
+bool has_stray_argument(int argc, char **argv);
 
 /* Prints `text`, and returns the exit code: a failed write is a failure. */
 int print_and_finish(const char *text);

@@ -11,6 +11,7 @@ static const char usage[] =
     "  status   show who holds what, and who waits\n"
     "  cancel   drop a waiter, or end a running job\n"
     "  replay   run a trace of allocations through the heap\n"
+    "  doctor   check this machine, and say what to change\n"
     "\n"
     "For example:  vramlet run --vram 10G -- python train.py\n"
     "Each command takes --help. --version shows the version.\n";
@@ -21,7 +22,8 @@ static const struct {
 } commands[] = {{"run", command_run},
                 {"status", command_status},
                 {"cancel", command_cancel},
-                {"replay", command_replay}};
+                {"replay", command_replay},
+                {"doctor", command_doctor}};
 
 int main(int argc, char **argv)
 {

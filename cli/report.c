@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include "json.h"
 #include "process.h"
 
 #include "base/error.h"
@@ -15,17 +16,6 @@
 #include <string.h>
 
 #define SCHEMA_VERSION 1
-
-static json_t *json_text(const char *text)
-{
-    char valid[TEXT_ESCAPED_BYTES(VRL_MAX_TASK_BYTES)];
-    return json_string(text_as_utf8(text, valid, sizeof valid));
-}
-
-static json_t *json_bytes(uint64_t bytes)
-{
-    return bytes > INT64_MAX ? json_null() : json_integer((json_int_t)bytes);
-}
 
 static json_t *json_unix_seconds(int64_t ns)
 {

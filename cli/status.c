@@ -1,5 +1,6 @@
 /* vramlet status. */
 #include "cli.h"
+#include "json.h"
 #include "report.h"
 
 #include "device/device.h"
@@ -13,20 +14,6 @@ static const char usage[] =
     "  --json     for programs\n"
     "  --gpu ID   only this device: an index, a UUID or its start, or host:SIZE\n"
     "             (default: VRAMLET_DEVICE, else all)\n";
-
-/* Printable ASCII only, since terminals obey control characters that JSON lets through. Jansson can
- * escape all of them but this one. */
-static int print_json(const char *text, size_t length, void *unused)
-{
-    (void)unused;
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] == '\x7f')
-            fputs("\\u007F", stdout);
-        else
-            putchar(text[i]);
-    }
-    return 0;
-}
 
 int command_status(int argc, char **argv)
 {
@@ -44,18 +31,15 @@ int command_status(int argc, char **argv)
         else
             return option == 'h' ? print_and_finish(usage) : EXIT_USAGE;
     }
-    if (optind < argc) {
-        say("status takes no argument such as \"%.64s\"; see vramlet status --help", argv[optind]);
+    if (has_stray_argument(argc, argv))
         return EXIT_USAGE;
-    }
 
     json_t *report;
     if (report_make(device_selector(selector), &report) != VRL_OK)
         return say_error(EXIT_FAILURE);
-    if (as_json)
-        json_dump_callback(report, print_json, NULL, JSON_COMPACT | JSON_ENSURE_ASCII);
-    else
+    if (!as_json)
         report_print(report, stdout);
+    int code = as_json ? json_print_and_finish(report) : print_and_finish("");
     json_decref(report);
-    return print_and_finish(as_json ? "\n" : "");
+    return code;
 }

@@ -48,3 +48,11 @@ def inside(host, monkeypatch):
     for name in ("VRAMLET_DIR", "VRAMLET_CONFIG", "VRAMLET_DEVICE"):
         monkeypatch.setenv(name, host.env[name])
     return host
+
+
+@pytest.fixture
+def anywhere(inside, monkeypatch):
+    """The same, but the real card if there is one."""
+    if IS_REAL:
+        monkeypatch.setenv("VRAMLET_DEVICE", "0")
+    return inside

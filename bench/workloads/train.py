@@ -29,7 +29,7 @@ def train_large() -> None:
     layers = [part for _ in range(8) for part in (nn.Linear(2048, 2048), nn.GELU())]
     inputs = torch.randn(400_000, 2048, dtype=torch.bfloat16)
     step = trainer(nn.Sequential(*layers).bfloat16(), inputs)
-    deadline = time.monotonic() + 4
+    deadline = time.monotonic() + 3
     while time.monotonic() < deadline:
         step()
 

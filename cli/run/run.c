@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "device/host/cgroup.h"
+#include "device/host/system.h"
 #include "ledger/explain.h"
 #include "ledger/lease.h"
 #include "ledger/reserve.h"
@@ -134,6 +136,30 @@ static void say_peak(const run *self, const job_outcome *outcome, uint64_t budge
             SIZE_TEXT(outcome->peak_resident_bytes), SIZE_TEXT(budget_bytes));
 }
 
+/* The kernel's log names the victim, but few users may read that. So this goes by its count. */
+static void say_host_kills(const job_outcome *outcome, oom_kills before)
+{
+    int status = outcome->wait_status;
+    if (status == 0 || outcome->was_cancelled)
+        return;
+    oom_kills now = system_count_oom_kills();
+    uint64_t count = sub_or_zero(now.count, before.count);
+    uint64_t usable_bytes;
+    if (!count || system_usable_bytes(&usable_bytes) != VRL_OK)
+        return;
+    const char *bound = usable_bytes == cgroup_read_memory().limit_bytes ? "its cgroup's limit is"
+                                                                         : "the machine has";
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+        say("the kernel killed the job for lack of host RAM, not VRAM: it had reached %s, and %s "
+            "%s",
+            SIZE_TEXT(outcome->peak_resident_bytes), bound, SIZE_TEXT(usable_bytes));
+    else
+        say("while the job ran, the kernel killed %" PRIu64
+            " process%s %s for lack of host RAM; %s %s",
+            count, count == 1 ? "" : "es", now.is_of_cgroup ? "in its cgroup" : "on this machine",
+            bound, SIZE_TEXT(usable_bytes));
+}
+
 static int run_job(run *self)
 {
     vrl_lease_id id;
@@ -149,12 +175,14 @@ static int run_job(run *self)
     if (launch_start(&self->launch, self->ledger, lease, &job) != VRL_OK)
         return say_error(EXIT_RUN_FAILED);
 
+    oom_kills kills = system_count_oom_kills(); /* here, where it does not delay the job */
     job_outcome outcome = supervise(self->ledger, lease, &self->devices, job);
     uint64_t budget_bytes = claim_name_of(lease->claim, false).bytes;
     bool lives_on = lease_leave(self->ledger, lease);
 
     if (outcome.was_cancelled)
         say("%" PRIu64 " was cancelled", id);
+    say_host_kills(&outcome, kills);
     if (self->is_on_terminal && lives_on)
         say("processes that the job left behind use the card, and keep lease %" PRIu64, id);
     if (self->is_on_terminal)

@@ -1,7 +1,7 @@
 /* Statuses, error messages, sizes and durations.
  *
  * These hold for the whole library:
- * - It never exits, prints, installs a signal handler or starts a thread.
+ * - It never exits, prints or installs a signal handler. Only vrl_copier_create() starts threads.
  * - A call that fails changes nothing, and leaves a message for vrl_error_message().
  * - A struct that starts with `struct_size` grows only at its end. Zero it and set that field to
  *   its sizeof; a zero in any other field means the default. */
@@ -30,7 +30,7 @@ extern "C" {
 typedef enum vrl_status {
     VRL_OK = 0,
     VRL_E_INVALID = 1,     /* a bad argument or setting */
-    VRL_E_HOST_OOM = 2,    /* malloc failed */
+    VRL_E_HOST_OOM = 2,    /* the host ran out of memory, or may not pin more */
     VRL_E_DEVICE_OOM = 3,  /* the device ran out of memory */
     VRL_E_NO_DEVICE = 4,   /* there is no such device */
     VRL_E_DRIVER = 5,      /* the driver or NVML reported an error */

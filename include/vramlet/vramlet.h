@@ -7,5 +7,6 @@
 #include <vramlet/heap.h>
 #include <vramlet/ledger.h>
 #include <vramlet/region.h>
+#include <vramlet/transfer.h>
 
 #endif

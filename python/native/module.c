@@ -72,7 +72,7 @@ bool handle_keep(PyObject *handle, PyObject *needed)
     return is_kept > 0 || (is_kept == 0 && PyList_Append(list, needed) == 0);
 }
 
-static int to_optional(PyObject *handle, const char *kind, void **out)
+int to_optional(PyObject *handle, const char *kind, void **out)
 {
     *out = handle == Py_None ? NULL : PyCapsule_GetPointer(handle, kind);
     return handle == Py_None || *out;
@@ -157,7 +157,7 @@ PyMODINIT_FUNC PyInit__native(void); /* NOLINT(bugprone-reserved-identifier) */
 PyMODINIT_FUNC PyInit__native(void)
 {
     PyMethodDef *parts[] = {device_functions, ledger_functions, region_functions, heap_functions,
-                            dlpack_functions};
+                            copier_functions, pinned_functions, dlpack_functions};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < sizeof parts / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, parts[i]) != 0)

@@ -31,7 +31,11 @@ PyObject *handle_make(const char *kind, void *object, void (*close)(void *), PyO
 /* Keeps `needed` alive for as long as the handle's object. False with an exception set. */
 bool handle_keep(PyObject *handle, PyObject *needed);
 
-/* For "O&". The device and the ledger may be None. */
+/* NULL for None. */
+int to_optional(PyObject *handle, const char *kind, void **out);
+
+/* For "O&". The handles may be None. */
+int to_copier(PyObject *handle, void *out);
 int to_device(PyObject *handle, void *out);
 int to_ledger(PyObject *handle, void *out);
 int to_pointer(PyObject *number, void *out);
@@ -41,6 +45,8 @@ extern PyMethodDef device_functions[];
 extern PyMethodDef ledger_functions[];
 extern PyMethodDef region_functions[];
 extern PyMethodDef heap_functions[];
+extern PyMethodDef copier_functions[];
+extern PyMethodDef pinned_functions[];
 extern PyMethodDef dlpack_functions[];
 
 #endif

@@ -1,7 +1,8 @@
 """The memory manager for a shared GPU.
 
 A size is a number of bytes or a text such as "10G". A time is seconds or a text such as "5m".
-`vramlet.torch` and `vramlet.cupy` put the heap under those libraries.
+`vramlet.torch` and `vramlet.cupy` put the heap under those libraries. `vramlet.torch` and
+`vramlet.numpy` move their arrays to a device and back.
 """
 
 import importlib
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._buffer import Buffer
+from ._copier import Copier, CopierStats, Transfer, pointer_kind
 from ._device import Device
 from ._errors import (
     BusyError,
@@ -30,7 +32,9 @@ from ._errors import (
 )
 from ._heap import Heap, HeapStats, Pool, shared_heap
 from ._ledger import Lease, Ledger, Reservation, Status, WaitProgress, lease, status
+from ._pinned import PinnedBuffer, PinnedPool, PinnedStats, UnifiedBuffer
 from ._region import Region, RegionStats
+from ._shared import shared_copier, shared_pinned_pool
 from ._units import format_size, parse_size
 
 __version__ = _native.version()
@@ -38,6 +42,8 @@ __all__ = [
     "Buffer",
     "BusyError",
     "CancelledError",
+    "Copier",
+    "CopierStats",
     "Device",
     "DriverError",
     "Error",
@@ -51,6 +57,9 @@ __all__ = [
     "NotFoundError",
     "NotPermittedError",
     "OutOfMemoryError",
+    "PinnedBuffer",
+    "PinnedPool",
+    "PinnedStats",
     "Pool",
     "QueuedError",
     "QuotaError",
@@ -61,12 +70,17 @@ __all__ = [
     "Status",
     "SystemCallError",
     "TimedOutError",
+    "Transfer",
+    "UnifiedBuffer",
     "UnsupportedError",
     "WaitProgress",
     "format_size",
     "lease",
     "parse_size",
+    "pointer_kind",
+    "shared_copier",
     "shared_heap",
+    "shared_pinned_pool",
     "status",
 ]
 
@@ -74,6 +88,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """The adapters load when they are first named, since each needs its library."""
-        if name in ("cupy", "snapshot", "torch"):
+        if name in ("cupy", "numpy", "snapshot", "torch"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

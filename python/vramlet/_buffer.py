@@ -70,6 +70,21 @@ class Buffer:
         self._tenancies = tenancies
         self._owner: object | None = owner
         self._lent_owner: object | None = None
+        self._origin: tuple[tuple[int, ...], Any] | None = None  # the shape and dtype in NumPy
+
+    def _is_on(self, host: bool) -> bool:
+        return host == self.device.is_host
+
+    def _lend(self) -> object:
+        return self._live_owner()
+
+    def _write(self, address: int, payload: bytes) -> None:
+        self._order_before(_LEGACY_STREAM)
+        _native.device_write(self.device._handle, address, payload)
+
+    def _read(self, address: int, size_bytes: int) -> bytes:
+        self._order_before(_LEGACY_STREAM)
+        return _native.device_read(self.device._handle, address, size_bytes)
 
     def _live_owner(self) -> object:
         owner = self._owner
@@ -104,23 +119,22 @@ class Buffer:
             raise InvalidError(
                 f"{size_bytes} bytes at {offset} are outside the buffer's {self.nbytes}"
             )
-        self._order_before(_LEGACY_STREAM)
         return owner
 
     def write(self, data: Any, offset: int = 0) -> None:
         """Copies bytes or a host array in, after the work on the buffer's stream, and waits."""
         payload = data if isinstance(data, bytes) else memoryview(data).tobytes()
         _held = self._prepare_copy(offset, len(payload))
-        _native.device_write(self.device._handle, self.address + offset, payload)
+        self._write(self.address + offset, payload)
 
     def read(self, offset: int = 0, size: Size | None = None) -> bytes:
         """Copies out, after the work on the buffer's stream."""
         size_bytes = self.nbytes - offset if size is None else parse_size(size)
         _held = self._prepare_copy(offset, size_bytes)
-        return _native.device_read(self.device._handle, self.address + offset, size_bytes)
+        return self._read(self.address + offset, size_bytes)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (_DLPACK_CPU, 0) if self.device.is_host else (_DLPACK_CUDA, self.device.cuda_index)
+        return (_DLPACK_CUDA, self.device.cuda_index) if self._is_on(False) else (_DLPACK_CPU, 0)
 
     def __dlpack__(
         self,
@@ -130,7 +144,7 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        owner = self._live_owner()
+        owner = self._lend()
         device = self.__dlpack_device__()
         if copy or (dl_device is not None and tuple(dl_device) != device):
             raise BufferError("a buffer is exported only where it is, with no copy")
@@ -144,12 +158,12 @@ class Buffer:
 
     def _interface(self, is_for_host: bool) -> dict[str, Any]:
         size, _, kind = _TYPES[self.dtype]
-        if is_for_host != self.device.is_host or kind is None:
+        if not self._is_on(is_for_host) or kind is None:
             raise AttributeError(
                 f"{self.dtype} on {self.device.uuid} has no such interface; use DLPack"
             )
         # Its consumers hold on to the buffer, so free() must not be enough any more.
-        self._lent_owner = self._live_owner()
+        self._lent_owner = self._lend()
         typestr = f"{'|' if size == 1 else '<'}{kind}{size}"
         # With no elements CUDA's interface wants NULL, which NumPy 2.2 takes for a scalar.
         data = (self.address if self.nbytes else size if is_for_host else 0, False)
@@ -174,4 +188,4 @@ class Buffer:
 
     def __repr__(self) -> str:
         place = "freed" if self._owner is None else f"at {self.address:#x} on {self.device.uuid}"
-        return f"<Buffer {self.dtype}{list(self.shape)} {place}>"
+        return f"<{type(self).__name__} {self.dtype}{list(self.shape)} {place}>"

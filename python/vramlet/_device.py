@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from . import _native
 
 
@@ -28,7 +30,7 @@ class Device:
     def is_host(self) -> bool:
         return self.uuid.startswith("host:")
 
-    @property
+    @functools.cached_property
     def cuda_index(self) -> int:
         """Its index in this process's CUDA, as PyTorch and CuPy count. It starts the driver."""
         return _native.device_cuda_index(self._handle)

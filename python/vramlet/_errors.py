@@ -33,7 +33,7 @@ class InvalidError(Error, ValueError):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """The device, the limit or the lease has no room."""
+    """The device, the host, the limit or the lease has no room."""
 
 
 class NoDeviceError(Error):

@@ -5,6 +5,7 @@
 #include "base/array.h"
 
 #include <vramlet/device.h>
+#include <vramlet/transfer.h>
 
 #define DEVICE_UUID_BYTES 64
 #define DEVICE_NAME_BYTES 96
@@ -55,10 +56,37 @@ typedef struct device_ops {
     void (*close)(vrl_device *device);
 } device_ops;
 
+/* Addresses that are all of one kind. Both ends are 0 for pageable memory, which nobody lists. */
+typedef struct memory_extent {
+    vrl_memory_kind kind;
+    device_address start;
+    device_address end;
+} memory_extent;
+
+/* All are thread-safe, and do not disturb a capture. Those that give memory back may wait for the
+ * device. */
+typedef struct memory_ops {
+    vrl_status (*describe)(vrl_device *device, const void *pointer, memory_extent *out);
+    /* One plain allocation of any size, and of any kind but pageable. */
+    vrl_status (*allocate)(vrl_device *device, vrl_memory_kind kind, uint64_t bytes, void **out);
+    void (*deallocate)(vrl_device *device, vrl_memory_kind kind, void *start, uint64_t bytes);
+    /* For the caller's own pages. */
+    vrl_status (*pin)(vrl_device *device, void *start, uint64_t bytes);
+    void (*unpin)(vrl_device *device, void *start);
+    /* The nearest NUMA node, or a negative number. */
+    int (*node)(vrl_device *device);
+
+    /* Cards only. */
+    vrl_status (*address_on_card)(vrl_device *device, void *pinned, device_address *out);
+    vrl_status (*prefetch)(vrl_device *device, void *start, uint64_t bytes, vrl_direction direction,
+                           vrl_stream stream);
+    vrl_status (*advise)(vrl_device *device, void *start, uint64_t bytes, vrl_advice advice);
+} memory_ops;
+
 typedef void *device_event;
 
 /* All are thread-safe, leave the current context alone, and do not disturb another stream's
- * capture. A stream that is being captured may be given only to is_capturing. */
+ * capture. A stream that is being captured may be given only to is_capturing and copy. */
 typedef struct stream_ops {
     vrl_status (*create)(vrl_device *device, vrl_stream *out);
     void (*destroy)(vrl_device *device, vrl_stream stream);
@@ -72,13 +100,25 @@ typedef struct stream_ops {
     vrl_status (*order_after)(vrl_device *device, vrl_stream stream, device_event event);
     void (*event_destroy)(vrl_device *device, device_event event);
 
-    /* Waits for every stream of the primary context, so not during any capture. */
+    /* In any order among themselves. None may be empty, and ordinary memory must come alone. */
+    vrl_status (*copy)(vrl_device *device, const vrl_copy *copies, size_t count, vrl_stream stream);
+    /* The stream stores to a word of pinned memory, or waits until one has counted up to `value`.
+     * Counts may wrap around. VRL_E_UNSUPPORTED: the driver cannot. */
+    vrl_status (*signal)(vrl_device *device, vrl_stream stream, device_address word,
+                         uint32_t value);
+    vrl_status (*await)(vrl_device *device, vrl_stream stream, device_address word, uint32_t value);
+    vrl_status (*finish)(vrl_device *device, vrl_stream stream);
+
+    /* These are for every stream of the primary context, so not during any capture. The first is
+     * as `record`, and needs CUDA 12.5. */
+    vrl_status (*record_all)(vrl_device *device, device_event *event);
     vrl_status (*finish_all)(vrl_device *device);
 } stream_ops;
 
 /* A back end's own struct starts with this. */
 struct vrl_device {
     const device_ops *ops;
+    const memory_ops *memory;
     const stream_ops *streams; /* NULL where no work is ever pending */
     char uuid[DEVICE_UUID_BYTES];
     char name[DEVICE_NAME_BYTES];

@@ -14,8 +14,17 @@
     X(cuStreamEndCapture, cuStreamEndCapture, 10000, , (cu_stream, cu_graph *)) \
     X(cuGraphDestroy, cuGraphDestroy, 10000, , (cu_graph)) \
     X(cuMemPoolSetAttribute, cuMemPoolSetAttribute, 11020, , (cu_pool, int, void *)) \
+    X(cuMemRangeGetAttribute, cuMemRangeGetAttribute, 8000, , (void *, size_t, int, cu_address, size_t)) \
     X(cuDeviceSetMemPool, cuDeviceSetMemPool, 11020, , (cu_device, cu_pool))
 /* clang-format on */
+
+enum {
+    CU_RANGE_READ_MOSTLY = 1,
+    CU_RANGE_PLACE = 2,
+    CU_RANGE_USED_BY = 3,
+    CU_RANGE_PREFETCHED_TO = 4,
+    CU_NOWHERE = -2
+};
 
 #define CUDA_ALL_CALLS(X) CUDA_HOOKED_CALLS(X) CUDA_OTHER_CALLS(X) CUDA_TEST_CALLS(X)
 
@@ -25,10 +34,12 @@
 CUDA_ALL_CALLS(X)
 #undef X
 
-/* The Nth call from now that takes memory or addresses fails with out-of-memory. fake_disarm()
- * says whether it did. To hold a stream's work pending, block in cuLaunchHostFunc. */
+/* The Nth call from now that takes memory or addresses, or queues a copy, fails with out-of-memory.
+ * fake_disarm() says whether it did. To hold a stream's work pending, block in cuLaunchHostFunc. */
 void fake_fail_call(unsigned n);
 bool fake_disarm(void);
+
+uint64_t fake_pinned_bytes(void);
 
 /* Whether `device` could read and write these mapped addresses. */
 bool fake_can_access(cu_device device, cu_address address, size_t bytes);

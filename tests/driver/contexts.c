@@ -136,10 +136,24 @@ cu_result cuDeviceGetName(char *name, int bytes, cu_device device)
     return CU_OK;
 }
 
+cu_result cuDeviceGetPCIBusId(char *bus_id, int bytes, cu_device device)
+{
+    ENTER_DEVICE(device);
+    snprintf(bus_id, (size_t)bytes, "0000:F%d:00.0", card);
+    return CU_OK;
+}
+
+cu_result cuDriverGetVersion(int *version)
+{
+    *version = DRIVER_VERSION;
+    return CU_OK;
+}
+
 cu_result cuDeviceGetAttribute(int *value, int attribute, cu_device device)
 {
     ENTER_DEVICE(device);
-    *value = attribute == CU_ATTRIBUTE_INTEGRATED ? books_are_unified() : 1;
+    *value = attribute == CU_ATTRIBUTE_INTEGRATED ? books_are_unified()
+                                                  : !getenv("FAKE_GPU_NO_VIRTUAL_MEMORY");
     return attribute == CU_ATTRIBUTE_INTEGRATED || attribute == CU_ATTRIBUTE_VIRTUAL_MEMORY
                ? CU_OK
                : CU_E_INVALID_VALUE;

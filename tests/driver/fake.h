@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#define DRIVER_VERSION 13000
 #define PAGE_BYTES (2 * MIB)
 #define POOL_STEP_BYTES (32 * MIB)
 
@@ -25,6 +26,8 @@ struct cu_stream_object {
     cu_context context;
     uint64_t submitted;
     uint64_t completed;
+    struct work *first_work;
+    struct work *last_work;
     cu_graph capture;
     cu_stream next;
 };
@@ -76,8 +79,24 @@ void *fake_new(size_t bytes);
 /* Resolves the default streams. NULL if that needs a context and there is none. */
 cu_stream fake_stream(cu_stream stream);
 
+/* The function runs without the mutex. The second lets go of it while it waits. */
+cu_result stream_submit(cu_stream stream, void (*function)(void *), void *argument);
+void stream_finish(cu_stream stream);
+
 /* Invalidates the captures that an unsafe call would. False if there are none. */
 bool captures_break(void);
+
+/* All zero for an address that the driver does not know. */
+typedef struct fake_extent {
+    unsigned type;
+    bool is_managed;
+    cu_address start;
+    uint64_t bytes;
+} fake_extent;
+
+fake_extent fake_describe(cu_address address);
+fake_extent linear_describe(cu_address address);
+fake_extent mapped_describe(cu_address address);
 
 void linear_drop_context(cu_context context);
 bool linear_free(cu_address address);

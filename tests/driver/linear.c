@@ -92,6 +92,15 @@ bool linear_contains(cu_address address, size_t bytes)
     return false;
 }
 
+fake_extent linear_describe(cu_address address)
+{
+    for (const allocation *each = allocations; each; each = each->next)
+        if (address - (uintptr_t)each->memory < each->bytes)
+            return (fake_extent){CU_MEMORY_DEVICE, each->listing == UNLISTED,
+                                 (uintptr_t)each->memory, each->bytes};
+    return (fake_extent){0};
+}
+
 cu_result cuMemAlloc_v2(cu_address *address, size_t bytes)
 {
     return allocate(address, bytes, LISTED);

@@ -222,6 +222,14 @@ bool mapped_contains(cu_address address, size_t bytes)
     return is_mapped_for(~0U, address, bytes);
 }
 
+fake_extent mapped_describe(cu_address address)
+{
+    const span *reserved = *find_span(&reservations, address, 1);
+    if (!*find_span(&mappings, address, 1))
+        return (fake_extent){0};
+    return (fake_extent){CU_MEMORY_DEVICE, false, reserved->start, reserved->bytes};
+}
+
 bool fake_can_access(cu_device device, cu_address address, size_t bytes)
 {
     pthread_mutex_lock(&fake_mutex);

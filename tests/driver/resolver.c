@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#define DRIVER_VERSION 13000
-
 enum {
     FOUND = 0,
     NAME_UNKNOWN = 1,

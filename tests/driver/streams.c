@@ -1,4 +1,4 @@
-/* Streams and events. The only work is host functions, which run in order, each on a thread. */
+/* Streams and events. Work is host functions, which a busy stream's own thread runs in order. */
 #include "fake.h"
 
 #include <stdlib.h>
@@ -15,10 +15,9 @@ struct cu_event_object {
 };
 
 typedef struct work {
-    cu_stream stream;
-    uint64_t ticket;
     void (*function)(void *);
     void *argument;
+    struct work *next;
 } work;
 
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
@@ -57,7 +56,7 @@ static void wait_for(cu_stream stream, uint64_t ticket)
         pthread_cond_wait(&progress, &fake_mutex);
 }
 
-static void finish(cu_stream stream)
+void stream_finish(cu_stream stream)
 {
     wait_for(stream, stream->submitted);
     pools_note_finished(stream);
@@ -93,25 +92,33 @@ cu_result cuStreamGetCtx(cu_stream stream, cu_context *context)
 
 static void *perform(void *argument)
 {
-    work *self = argument;
+    cu_stream stream = argument;
     pthread_mutex_lock(&fake_mutex);
-    wait_for(self->stream, self->ticket - 1);
-    pthread_mutex_unlock(&fake_mutex);
-    self->function(self->argument);
-    pthread_mutex_lock(&fake_mutex);
-    self->stream->completed++;
-    free(self);
-    pthread_cond_broadcast(&progress);
+    for (work *next; (next = stream->first_work); free(next)) {
+        pthread_mutex_unlock(&fake_mutex);
+        next->function(next->argument);
+        pthread_mutex_lock(&fake_mutex);
+        stream->first_work = next->next;
+        stream->completed++;
+        pthread_cond_broadcast(&progress);
+    }
     pthread_mutex_unlock(&fake_mutex);
     return NULL;
 }
 
-static cu_result submit(cu_stream stream, void (*function)(void *), void *argument)
+cu_result stream_submit(cu_stream stream, void (*function)(void *), void *argument)
 {
     work *self = fake_new(sizeof *self);
-    *self = (work){stream, ++stream->submitted, function, argument};
+    *self = (work){function, argument, NULL};
+    stream->submitted++;
+    if (stream->first_work) {
+        stream->last_work->next = self;
+        stream->last_work = self;
+        return CU_OK;
+    }
+    stream->first_work = stream->last_work = self;
     pthread_t thread;
-    if (pthread_create(&thread, NULL, perform, self) != 0)
+    if (pthread_create(&thread, NULL, perform, stream) != 0)
         abort();
     pthread_detach(thread);
     return CU_OK;
@@ -120,7 +127,7 @@ static cu_result submit(cu_stream stream, void (*function)(void *), void *argume
 cu_result cuLaunchHostFunc(cu_stream stream, void (*function)(void *), void *argument)
 {
     ENTER_STREAM(stream);
-    return submit(stream, function, argument);
+    return stream_submit(stream, function, argument);
 }
 
 static void await_event(void *argument)
@@ -143,7 +150,7 @@ cu_result cuStreamWaitEvent(cu_stream stream, cu_event event, unsigned flags)
         return flags ? CU_E_INVALID_VALUE : CU_OK;
     cu_event copy = fake_new(sizeof *copy);
     *copy = *event;
-    return submit(stream, await_event, copy);
+    return stream_submit(stream, await_event, copy);
 }
 
 cu_result cuStreamQuery(cu_stream stream)
@@ -163,7 +170,7 @@ cu_result cuStreamSynchronize(cu_stream stream)
         graph_invalidate(stream->capture);
         return CU_E_CAPTURE_UNSUPPORTED;
     }
-    finish(stream);
+    stream_finish(stream);
     return CU_OK;
 }
 
@@ -177,7 +184,7 @@ cu_result cuCtxSynchronize_v2(cu_context context)
     ENTER((context ? NEEDS_INIT : NEEDS_CONTEXT) | UNSAFE_IN_CAPTURE);
     for (cu_stream each = streams; each; each = each->next)
         if (each->context == (context ? context : fake_context()))
-            finish(each);
+            stream_finish(each);
     return CU_OK;
 }
 
@@ -202,6 +209,26 @@ cu_result cuEventRecord(cu_event event, cu_stream stream)
         return CU_E_INVALID_HANDLE;
     *event = (struct cu_event_object){event->context, stream, stream->submitted, stream->capture};
     return CU_OK;
+}
+
+/* By a stream of its own, which waits for all others. */
+cu_result cuCtxRecordEvent(cu_context context, cu_event event)
+{
+    ENTER(NEEDS_CONTEXT);
+    cu_stream joiner = add_stream();
+    cu_result result = CU_OK;
+    for (cu_stream each = joiner->next; each; each = each->next) {
+        if (each->capture) {
+            graph_invalidate(each->capture);
+            result = CU_E_CAPTURE_UNSUPPORTED;
+        } else if (each->context == context && each->completed < each->submitted) {
+            cu_event latest = fake_new(sizeof *latest);
+            *latest = (struct cu_event_object){context, each, each->submitted, false};
+            stream_submit(joiner, await_event, latest);
+        }
+    }
+    *event = (struct cu_event_object){context, joiner, joiner->submitted, false};
+    return result;
 }
 
 cu_result cuEventQuery(cu_event event)

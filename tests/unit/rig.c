@@ -1,12 +1,17 @@
 #include "rig.h"
 
+#include "device/cuda/load.h"
 #include "heap/heap.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 #define STALL_PATIENCE_SECONDS 20
 
 vrl_device *card;
 cu_stream streams[3];
 vrl_heap *heap;
+vrl_pinned_pool *pinned_pool;
 
 int rig_start(void **state)
 {
@@ -41,6 +46,58 @@ int end_heap(void **state)
     assert_string_equal(fault ? fault : "sound", "sound");
     vrl_heap_destroy(heap);
     return remove_folder(state);
+}
+
+bool is_real_card(void)
+{
+    return getenv("VRAMLET_TEST_GPU");
+}
+
+cuda_api *driver_table(void)
+{
+    const cuda_api *table;
+    assert_ok(cuda_load(&table));
+    return (cuda_api *)table;
+}
+
+char *card_alloc(uint64_t bytes)
+{
+    cu_address address;
+    assert_cu(cuMemAlloc_v2(&address, bytes));
+    return (char *)(uintptr_t)address;
+}
+
+void card_free(void *address)
+{
+    assert_cu(cuMemFree_v2((uintptr_t)address));
+}
+
+char *pin(uint64_t bytes)
+{
+    void *buffer;
+    assert_ok(vrl_pinned_alloc(pinned_pool, bytes, &buffer));
+    return buffer;
+}
+
+void fill(void *start, uint64_t bytes, uint64_t seed)
+{
+    for (uint64_t at = 0; at < bytes; at += sizeof seed) {
+        uint64_t word = (at + (seed << 40) + 1) * UINT64_C(0x9e3779b97f4a7c15);
+        word ^= word >> 29;
+        if (bytes - at >= sizeof word)
+            memcpy((char *)start + at, &word, sizeof word);
+        else
+            memcpy((char *)start + at, &word, bytes - at);
+    }
+}
+
+void assert_on_card(const void *start, const void *wanted, uint64_t bytes)
+{
+    char *seen = malloc(bytes + 1);
+    assert_non_null(seen);
+    assert_ok(vrl_device_read(card, seen, start, bytes));
+    assert_int_equal(memcmp(seen, wanted, bytes), 0);
+    free(seen);
 }
 
 void *take(uint64_t bytes, vrl_stream stream)

@@ -23,6 +23,25 @@ extern vrl_heap *heap;
 int make_heap(void **state);
 int end_heap(void **state);
 
+bool is_real_card(void);
+
+/* The library's table of driver calls. A test may clear or replace some, as an older or a failing
+ * driver would, and must put them back. */
+cuda_api *driver_table(void);
+
+/* From cuMemAlloc. */
+char *card_alloc(uint64_t bytes);
+void card_free(void *address);
+
+/* The test makes the pool. */
+extern vrl_pinned_pool *pinned_pool;
+char *pin(uint64_t bytes);
+
+/* Every byte depends on its place and the seed. */
+void fill(void *start, uint64_t bytes, uint64_t seed);
+/* Reads the card by the driver's own blocking copy. */
+void assert_on_card(const void *start, const void *wanted, uint64_t bytes);
+
 void *take(uint64_t bytes, vrl_stream stream);
 void *take_from(vrl_pool_id pool_id, uint64_t bytes, vrl_stream stream);
 void give(void *address);

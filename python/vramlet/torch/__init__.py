@@ -1,9 +1,11 @@
-"""The heap as PyTorch's allocator."""
+"""The heap as PyTorch's allocator, and fast moves of tensors."""
 
 from __future__ import annotations
 
 import ctypes
+import importlib
 import threading
+from typing import TYPE_CHECKING
 
 from .._errors import UnsupportedError
 from .._heap import confine_shared_heaps
@@ -11,7 +13,20 @@ from .._ledger import Lease
 from .._units import Size
 from ._build import build_adapter
 
-__all__ = ["install", "is_installed"]
+__all__ = ["install", "is_installed", "pinned_empty", "to_device", "to_host"]
+
+if TYPE_CHECKING:
+    from ._move import pinned_empty, to_device, to_host
+else:
+
+    def __getattr__(name: str) -> object:
+        """They load when they are first named, since that imports PyTorch."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(
+            name, getattr(importlib.import_module("._move", __name__), name)
+        )
+
 
 _lock = threading.Lock()
 _adapter: ctypes.CDLL | None = None

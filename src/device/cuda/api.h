@@ -70,7 +70,24 @@ enum {
     CU_FORMAT_INT16 = 0x09,
     CU_FORMAT_INT32 = 0x0a,
     CU_FORMAT_HALF = 0x10,
-    CU_FORMAT_FLOAT = 0x20
+    CU_FORMAT_FLOAT = 0x20,
+    CU_POINTER_MEMORY_TYPE = 2,
+    CU_POINTER_IS_MANAGED = 8,
+    CU_POINTER_RANGE_START = 11,
+    CU_POINTER_RANGE_BYTES = 12,
+    CU_MEMORY_HOST = 1,
+    CU_MEMORY_DEVICE = 2,
+    CU_PIN_FOR_ALL_CARDS = 3, /* portable and mapped */
+    CU_ATTACH_GLOBAL = 1,
+    CU_THE_HOST = -1,
+    CU_ADVISE_READ_MOSTLY = 1,
+    CU_ADVISE_NOT_READ_MOSTLY = 2,
+    CU_ADVISE_PLACE = 3,
+    CU_ADVISE_NO_PLACE = 4,
+    CU_ADVISE_USED_BY = 5,
+    CU_ADVISE_NOT_USED_BY = 6,
+    CU_SOURCE_IN_STREAM_ORDER = 1,
+    CU_WAIT_AT_LEAST = 0
 };
 
 /* The calling thread's own default stream. */
@@ -116,6 +133,12 @@ typedef struct cu_instantiate_options {
     cu_stream upload_stream;
     void *unused[2];
 } cu_instantiate_options;
+
+typedef struct cu_copy_options {
+    int source_order;
+    cu_location hints[2];
+    unsigned flags;
+} cu_copy_options;
 
 typedef struct cu_shape_2d {
     size_t width;
@@ -214,6 +237,22 @@ typedef struct cu_shape_3d {
     X(cuCtxPopCurrent_v2, cuCtxPopCurrent, 4000, , (cu_context *)) \
     X(cuMemcpyHtoD_v2, cuMemcpyHtoD, 3020, , (cu_address, const void *, size_t)) \
     X(cuMemcpyDtoH_v2, cuMemcpyDtoH, 3020, , (void *, cu_address, size_t)) \
+    X(cuMemcpyAsync, cuMemcpyAsync, 4000, , (cu_address, cu_address, size_t, cu_stream)) \
+    X(cuMemcpyBatchAsync, cuMemcpyBatchAsync, 12080, , (cu_address *, cu_address *, size_t *, size_t, cu_copy_options *, size_t *, size_t, size_t *, cu_stream)) \
+    X(cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync, 13000, , (cu_address *, cu_address *, size_t *, size_t, cu_copy_options *, size_t *, size_t, cu_stream)) \
+    X(cuMemHostAlloc, cuMemHostAlloc, 2020, , (void **, size_t, unsigned)) \
+    X(cuMemFreeHost, cuMemFreeHost, 2000, , (void *)) \
+    X(cuMemHostRegister_v2, cuMemHostRegister, 6050, , (void *, size_t, unsigned)) \
+    X(cuMemHostUnregister, cuMemHostUnregister, 4000, , (void *)) \
+    X(cuMemHostGetDevicePointer_v2, cuMemHostGetDevicePointer, 3020, , (cu_address *, void *, unsigned)) \
+    X(cuMemPrefetchAsync, cuMemPrefetchAsync, 8000, , (cu_address, size_t, cu_device, cu_stream)) \
+    X(cuMemAdvise, cuMemAdvise, 8000, , (cu_address, size_t, int, cu_device)) \
+    X(cuPointerGetAttributes, cuPointerGetAttributes, 7000, , (unsigned, int *, void **, cu_address)) \
+    X(cuDeviceGetPCIBusId, cuDeviceGetPCIBusId, 4010, , (char *, int, cu_device)) \
+    X(cuDriverGetVersion, cuDriverGetVersion, 2020, , (int *)) \
+    X(cuStreamWriteValue32_v2, cuStreamWriteValue32, 11070, , (cu_stream, cu_address, uint32_t, unsigned)) \
+    X(cuStreamWaitValue32_v2, cuStreamWaitValue32, 11070, , (cu_stream, cu_address, uint32_t, unsigned)) \
+    X(cuCtxRecordEvent, cuCtxRecordEvent, 12050, , (cu_context, cu_event)) \
     X(cuMemAddressReserve, cuMemAddressReserve, 10020, , (cu_address *, size_t, size_t, cu_address, uint64_t)) \
     X(cuMemAddressFree, cuMemAddressFree, 10020, , (cu_address, size_t)) \
     X(cuMemSetAccess, cuMemSetAccess, 10020, , (cu_address, size_t, const cu_access *, size_t)) \

@@ -4,7 +4,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "device/host/host.h"
+#include "device/host/system.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -284,6 +284,7 @@ vrl_status cuda_device_open(const card *found, vrl_device **out)
     if (!self)
         return FAIL_HOST_OOM();
     self->base.ops = &cuda_ops;
+    self->base.memory = &cuda_memory_ops;
     self->base.streams = &cuda_stream_ops;
     self->monitor = found->monitor;
     self->ordinal = NO_ORDINAL;

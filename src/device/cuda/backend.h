@@ -31,6 +31,18 @@ vrl_status cuda_leave_context(cuda_device *self, vrl_status status);
 int cuda_relax(const cuda_api *cuda);
 vrl_status cuda_restore(const cuda_api *cuda, int mode, vrl_status status);
 
+typedef struct cuda_visit {
+    int mode;
+    bool has_pushed;
+} cuda_visit;
+
+/* Both of the above pairs, as far as a call on `stream` needs them. NULL needs the context. */
+vrl_status cuda_enter_stream(cuda_device *self, vrl_stream stream, cuda_visit *out);
+vrl_status cuda_leave_stream(cuda_device *self, cuda_visit visit, vrl_status status);
+
+vrl_status cuda_copy(vrl_device *device, const vrl_copy *copies, size_t count, vrl_stream stream);
+
+extern const memory_ops cuda_memory_ops;
 extern const stream_ops cuda_stream_ops;
 
 #endif

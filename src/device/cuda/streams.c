@@ -8,18 +8,26 @@ static bool is_default(vrl_stream stream)
     return (uintptr_t)stream <= (uintptr_t)VRL_STREAM_PER_THREAD;
 }
 
-static vrl_status enter(cuda_device *self, vrl_stream stream, int *out_mode)
+static bool is_current(const cuda_device *self)
 {
-    vrl_status status = is_default(stream) ? cuda_enter_context(self) : cuda_start(self);
+    cu_context current = NULL;
+    return self->context && self->cuda->cuCtxGetCurrent(&current) == CU_OK &&
+           current == self->context;
+}
+
+vrl_status cuda_enter_stream(cuda_device *self, vrl_stream stream, cuda_visit *out)
+{
+    out->has_pushed = is_default(stream) && !is_current(self);
+    vrl_status status = out->has_pushed ? cuda_enter_context(self) : cuda_start(self);
     if (status == VRL_OK)
-        *out_mode = cuda_relax(self->cuda);
+        out->mode = cuda_relax(self->cuda);
     return status;
 }
 
-static vrl_status leave(cuda_device *self, vrl_stream stream, int mode, vrl_status status)
+vrl_status cuda_leave_stream(cuda_device *self, cuda_visit visit, vrl_status status)
 {
-    cuda_restore(self->cuda, mode, status);
-    return is_default(stream) ? cuda_leave_context(self, status) : status;
+    cuda_restore(self->cuda, visit.mode, status);
+    return visit.has_pushed ? cuda_leave_context(self, status) : status;
 }
 
 static vrl_status cuda_stream_create(vrl_device *device, vrl_stream *out)
@@ -42,8 +50,8 @@ static void cuda_stream_destroy(vrl_device *device, vrl_stream stream)
 static vrl_status cuda_is_capturing(vrl_device *device, vrl_stream stream, bool *out)
 {
     cuda_device *self = as_cuda(device);
-    int mode;
-    vrl_status status = enter(self, stream, &mode);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, stream, &visit);
     if (status != VRL_OK)
         return status;
     int capture = 0;
@@ -51,7 +59,7 @@ static vrl_status cuda_is_capturing(vrl_device *device, vrl_stream stream, bool 
     /* Using the legacy stream would pull it into another stream's capture, and end that. */
     *out = capture || result == CU_E_CAPTURE_IMPLICIT;
     status = *out ? VRL_OK : cuda_check(self->cuda, result, "cuStreamIsCapturing");
-    return leave(self, stream, mode, status);
+    return cuda_leave_stream(self, visit, status);
 }
 
 static vrl_status read_answer(const cuda_api *cuda, cu_result result, const char *call, bool *out)
@@ -63,12 +71,12 @@ static vrl_status read_answer(const cuda_api *cuda, cu_result result, const char
 static vrl_status cuda_is_idle(vrl_device *device, vrl_stream stream, bool *out)
 {
     cuda_device *self = as_cuda(device);
-    int mode;
-    vrl_status status = enter(self, stream, &mode);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, stream, &visit);
     if (status != VRL_OK)
         return status;
     status = read_answer(self->cuda, self->cuda->cuStreamQuery(stream), "cuStreamQuery", out);
-    return leave(self, stream, mode, status);
+    return cuda_leave_stream(self, visit, status);
 }
 
 static vrl_status create_event(const cuda_api *cuda, vrl_stream stream, device_event *out)
@@ -89,15 +97,15 @@ static vrl_status create_event(const cuda_api *cuda, vrl_stream stream, device_e
 static vrl_status cuda_record(vrl_device *device, vrl_stream stream, device_event *event)
 {
     cuda_device *self = as_cuda(device);
-    int mode;
-    vrl_status status = enter(self, stream, &mode);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, stream, &visit);
     if (status != VRL_OK)
         return status;
     if (!*event)
         status = create_event(self->cuda, stream, event);
     if (status == VRL_OK)
         status = CUDA_CALL(self->cuda, cuEventRecord, *event, stream);
-    return leave(self, stream, mode, status);
+    return cuda_leave_stream(self, visit, status);
 }
 
 static vrl_status cuda_has_happened(vrl_device *device, device_event event, bool *out)
@@ -111,11 +119,12 @@ static vrl_status cuda_has_happened(vrl_device *device, device_event event, bool
 static vrl_status cuda_order_after(vrl_device *device, vrl_stream stream, device_event event)
 {
     cuda_device *self = as_cuda(device);
-    int mode;
-    vrl_status status = enter(self, stream, &mode);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, stream, &visit);
     if (status != VRL_OK)
         return status;
-    return leave(self, stream, mode, CUDA_CALL(self->cuda, cuStreamWaitEvent, stream, event, 0));
+    return cuda_leave_stream(self, visit,
+                             CUDA_CALL(self->cuda, cuStreamWaitEvent, stream, event, 0));
 }
 
 static void cuda_event_destroy(vrl_device *device, device_event event)
@@ -123,14 +132,63 @@ static void cuda_event_destroy(vrl_device *device, device_event event)
     as_cuda(device)->cuda->cuEventDestroy_v2(event);
 }
 
+static vrl_status cuda_signal(vrl_device *device, vrl_stream stream, device_address word,
+                              uint32_t value)
+{
+    cuda_device *self = as_cuda(device);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, NULL, &visit);
+    if (status != VRL_OK)
+        return status;
+    status = CUDA_CALL(self->cuda, cuStreamWriteValue32_v2, stream, word, value, 0);
+    return cuda_leave_stream(self, visit, status);
+}
+
+static vrl_status cuda_await(vrl_device *device, vrl_stream stream, device_address word,
+                             uint32_t value)
+{
+    cuda_device *self = as_cuda(device);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, NULL, &visit);
+    if (status != VRL_OK)
+        return status;
+    status = CUDA_CALL(self->cuda, cuStreamWaitValue32_v2, stream, word, value, CU_WAIT_AT_LEAST);
+    return cuda_leave_stream(self, visit, status);
+}
+
+static vrl_status cuda_finish(vrl_device *device, vrl_stream stream)
+{
+    cuda_device *self = as_cuda(device);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, stream, &visit);
+    if (status != VRL_OK)
+        return status;
+    status = CUDA_CALL(self->cuda, cuStreamSynchronize, stream);
+    return cuda_leave_stream(self, visit, status);
+}
+
+static vrl_status cuda_record_all(vrl_device *device, device_event *event)
+{
+    cuda_device *self = as_cuda(device);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, NULL, &visit);
+    if (status != VRL_OK)
+        return status;
+    if (!*event)
+        status = create_event(self->cuda, NULL, event);
+    if (status == VRL_OK)
+        status = CUDA_CALL(self->cuda, cuCtxRecordEvent, self->context, *event);
+    return cuda_leave_stream(self, visit, status);
+}
+
 static vrl_status cuda_finish_all(vrl_device *device)
 {
     cuda_device *self = as_cuda(device);
-    int mode;
-    vrl_status status = enter(self, NULL, &mode);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, NULL, &visit);
     if (status != VRL_OK)
         return status;
-    return leave(self, NULL, mode, CUDA_CALL(self->cuda, cuCtxSynchronize, ));
+    return cuda_leave_stream(self, visit, CUDA_CALL(self->cuda, cuCtxSynchronize, ));
 }
 
 const stream_ops cuda_stream_ops = {
@@ -142,5 +200,10 @@ const stream_ops cuda_stream_ops = {
     .has_happened = cuda_has_happened,
     .order_after = cuda_order_after,
     .event_destroy = cuda_event_destroy,
+    .copy = cuda_copy,
+    .signal = cuda_signal,
+    .await = cuda_await,
+    .finish = cuda_finish,
+    .record_all = cuda_record_all,
     .finish_all = cuda_finish_all,
 };

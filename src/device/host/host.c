@@ -2,8 +2,8 @@
 
 #include "base/arith.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/text.h"
+#include "device/host/pages.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -12,21 +12,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* A card's granularity, and the size of a huge page. */
-#define GRANULARITY (2 * MIB)
+/* As on a card. */
+#define GRANULARITY HUGE_PAGE_BYTES
 #define RESERVED_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
-
-vrl_status system_memory_bytes(const char *label, uint64_t *out)
-{
-    char text[512];
-    if (file_read_text("/proc/meminfo", text, sizeof text) < 0)
-        return FAIL_ERRNO("cannot read /proc/meminfo");
-    const char *line = strstr(text, label);
-    if (!line)
-        return FAIL(VRL_E_SYSTEM, "/proc/meminfo has no %s", label);
-    *out = strtoull(line + strlen(label), NULL, 10) * KIB;
-    return VRL_OK;
-}
 
 static void *pointer_to(uint64_t address)
 {
@@ -71,20 +59,20 @@ static vrl_status host_reserve(vrl_device *device, uint64_t bytes, device_addres
     vrl_status status = check_whole_pages(bytes);
     if (status != VRL_OK)
         return status;
-    char *padded = mmap(NULL, bytes + GRANULARITY, PROT_NONE, RESERVED_FLAGS, -1, 0);
-    if (padded == MAP_FAILED)
+    void *start = pages_reserve(bytes);
+    if (!start)
         return fail_mapping("reserve", bytes);
-    *out = round_up((uintptr_t)padded, GRANULARITY);
-    uint64_t lead = *out - (uintptr_t)padded;
-    if (lead)
-        munmap(padded, lead);
-    munmap(padded + lead + bytes, GRANULARITY - lead);
-    return VRL_OK;
+    *out = (uintptr_t)start;
+    status = host_note_kind(start, bytes, VRL_MEMORY_DEVICE);
+    if (status != VRL_OK)
+        munmap(start, bytes);
+    return status;
 }
 
 static vrl_status host_unreserve(vrl_device *device, device_address address, uint64_t bytes)
 {
     (void)device;
+    host_forget_kind(pointer_to(address));
     return munmap(pointer_to(address), bytes) == 0 ? VRL_OK : fail_mapping("release", bytes);
 }
 
@@ -171,6 +159,7 @@ vrl_status host_device_open(uint64_t total_bytes, vrl_device **out)
     if (!device)
         return FAIL_HOST_OOM();
     device->ops = &host_ops;
+    device->memory = &host_memory_ops;
     device->total_bytes = total_bytes;
     device->is_host = true;
     text_copy(device->name, sizeof device->name, "Host memory");

@@ -7,7 +7,10 @@
 /* Its UUID is its selector in one spelling, so that host:8G and host:8192M are one device. */
 vrl_status host_device_open(uint64_t total_bytes, vrl_device **out);
 
-/* A figure of /proc/meminfo, such as "MemTotal:". */
-vrl_status system_memory_bytes(const char *label, uint64_t *out);
+/* What `describe` answers for these addresses, until they are forgotten. */
+vrl_status host_note_kind(const void *start, uint64_t bytes, vrl_memory_kind kind);
+void host_forget_kind(const void *start);
+
+extern const memory_ops host_memory_ops;
 
 #endif

@@ -1,0 +1,176 @@
+/* Copies and pinning beside the driver's own calls, on card 0. Usage: copy_rates PART
+ * Each line is a name, bytes, and the seconds that we and the driver took. transfer.py judges them.
+ */
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/median.h"
+#include "device/cuda/load.h"
+
+#include <vramlet/vramlet.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ROOM_BYTES (4 * GIB)
+#define MOST_ROUNDS 1001
+#define BLOCK_BYTES (32 * KIB)
+#define BLOCKS 8192
+
+#define MUST(call)                                                                                 \
+    do {                                                                                           \
+        int outcome = (call);                                                                      \
+        if (outcome != 0) {                                                                        \
+            fprintf(stderr, "%s gave %d: %s\n", #call, outcome, vrl_error_message());              \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+
+static const cuda_api *cuda;
+static vrl_device *card;
+static vrl_copier *copier;
+static cu_stream stream;
+static char *on_card;
+
+typedef struct trial {
+    vrl_direction direction;
+    vrl_copy *copies;
+    size_t count;
+} trial;
+
+static void by_us(const trial *self)
+{
+    MUST(vrl_copy_batch(copier, self->direction, self->copies, self->count, stream));
+}
+
+static void by_driver(const trial *self)
+{
+    for (const vrl_copy *each = self->copies; each < self->copies + self->count; each++)
+        MUST(cuda->cuMemcpyAsync((uintptr_t)each->to, (uintptr_t)each->from, each->bytes, stream));
+    MUST(cuda->cuStreamSynchronize(stream));
+}
+
+static double median_seconds(uint64_t *times_ns, size_t count)
+{
+    return (double)median_u64(times_ns, count) / (double)SECOND;
+}
+
+static vrl_copy copy_between(vrl_direction direction, char *host, char *device, uint64_t bytes)
+{
+    return direction == VRL_TO_DEVICE ? (vrl_copy){device, host, bytes}
+                                      : (vrl_copy){host, device, bytes};
+}
+
+static void print_line(const char *name, vrl_direction direction, uint64_t bytes,
+                       uint64_t times_ns[2][MOST_ROUNDS], size_t rounds)
+{
+    printf("%s %s %" PRIu64 " %.9f %.9f\n", name, direction == VRL_TO_DEVICE ? "in" : "out", bytes,
+           median_seconds(times_ns[0], rounds), median_seconds(times_ns[1], rounds));
+}
+
+static uint64_t time_ns(void (*copy)(const trial *), const trial *what)
+{
+    uint64_t began_ns = clock_now_ns();
+    copy(what);
+    return clock_now_ns() - began_ns;
+}
+
+/* The two take turns. Small copies move through the memory, so that neither finds it in a cache. */
+static void race(const char *name, char *ours, char *drivers, uint64_t bytes)
+{
+    static uint64_t times_ns[2][MOST_ROUNDS];
+    size_t rounds = min_u64(max_u64(GIB / bytes, bytes > GIB ? 3 : 7), MOST_ROUNDS);
+    for (vrl_direction direction = VRL_TO_DEVICE; direction <= VRL_TO_HOST; direction++) {
+        for (size_t turn = 0; turn < 2 * rounds; turn++) {
+            uint64_t offset = turn * bytes % ROOM_BYTES;
+            char *host = (turn % 2 ? drivers : ours) + offset;
+            vrl_copy copy = copy_between(direction, host, on_card, bytes);
+            times_ns[turn % 2][turn / 2] =
+                time_ns(turn % 2 ? by_driver : by_us, &(trial){direction, &copy, 1});
+        }
+        print_line(name, direction, bytes, times_ns, rounds);
+    }
+}
+
+static void scramble(char *start, uint64_t bytes)
+{
+    for (uint64_t at = 0; at < bytes; at += sizeof at)
+        memcpy(start + at, &(uint64_t){at * UINT64_C(0x9e3779b97f4a7c15)}, sizeof at);
+}
+
+static void scattered(char *pinned)
+{
+    static vrl_copy copies[BLOCKS];
+    static uint64_t times_ns[2][MOST_ROUNDS];
+    size_t rounds = 9;
+    for (vrl_direction direction = VRL_TO_DEVICE; direction <= VRL_TO_HOST; direction++) {
+        /* Odd factors shuffle the blocks on both sides, and leave no two of them neighbours. */
+        for (uint64_t i = 0; i < BLOCKS; i++)
+            copies[i] = copy_between(direction, pinned + i * 40503 * BLOCK_BYTES % ROOM_BYTES,
+                                     on_card + i * 77777 * BLOCK_BYTES % ROOM_BYTES, BLOCK_BYTES);
+        for (size_t turn = 0; turn < 2 * rounds; turn++)
+            times_ns[turn % 2][turn / 2] =
+                time_ns(turn % 2 ? by_driver : by_us, &(trial){direction, copies, BLOCKS});
+        print_line("scattered", direction, BLOCKS * BLOCK_BYTES, times_ns, rounds);
+    }
+}
+
+static void pinned_part(void)
+{
+    vrl_pinned_pool *pool;
+    vrl_pinned_options options = {.struct_size = sizeof options, .copier = copier};
+    vrl_pinned_stats stats = {.struct_size = sizeof stats};
+    void *ours;
+    void *drivers;
+    uint64_t began_ns = clock_now_ns();
+    MUST(vrl_pinned_pool_create(card, &options, &pool));
+    MUST(vrl_pinned_alloc(pool, ROOM_BYTES, &ours));
+    uint64_t pinned_ns = clock_now_ns();
+    MUST(cuda->cuMemHostAlloc(&drivers, ROOM_BYTES, 0));
+    printf("pinning first %" PRIu64 " %.9f %.9f\n", ROOM_BYTES,
+           (double)(pinned_ns - began_ns) / (double)SECOND,
+           (double)(clock_now_ns() - pinned_ns) / (double)SECOND);
+    MUST(vrl_pinned_read_stats(pool, &stats));
+    printf("pinning held %" PRIu64 " 0 0\n", stats.held_bytes);
+
+    scramble(ours, ROOM_BYTES);
+    memcpy(drivers, ours, ROOM_BYTES);
+    for (uint64_t bytes = 4 * KIB; bytes <= GIB; bytes *= 8)
+        race("pinned", ours, drivers, bytes);
+    scattered(ours);
+    vrl_pinned_pool_destroy(pool);
+}
+
+static void ordinary_part(void)
+{
+    char *ordinary = malloc(ROOM_BYTES);
+    MUST(!ordinary);
+    scramble(ordinary, ROOM_BYTES);
+    MUST(vrl_copy_to_device(copier, on_card, ordinary, ROOM_BYTES, stream));
+    for (uint64_t bytes = 4 * KIB; bytes <= ROOM_BYTES; bytes *= bytes < 16 * MIB ? 2 : 4)
+        race("ordinary", ordinary, ordinary, bytes);
+    vrl_copier_stats stats = {.struct_size = sizeof stats};
+    MUST(vrl_copier_read_stats(copier, &stats));
+    printf("staging held %" PRIu64 " 0 0\n", stats.staging_bytes);
+    free(ordinary);
+}
+
+int main(int argc, char **argv)
+{
+    cu_context context;
+    cu_address address;
+    MUST(argc != 2);
+    MUST(vrl_device_open("0", &card));
+    MUST(cuda_load(&cuda));
+    MUST(cuda->cuDevicePrimaryCtxRetain(&context, 0));
+    MUST(cuda->cuCtxPushCurrent_v2(context));
+    MUST(cuda->cuStreamCreate(&stream, CU_STREAM_IS_NON_BLOCKING));
+    MUST(cuda->cuMemAlloc_v2(&address, ROOM_BYTES));
+    on_card = (char *)(uintptr_t)address;
+    MUST(vrl_copier_create(card, NULL, &copier));
+    (strcmp(argv[1], "pinned") == 0 ? pinned_part : ordinary_part)();
+    vrl_copier_destroy(copier);
+    vrl_device_close(card);
+    return 0;
+}

@@ -1,0 +1,27 @@
+/* The parts of vramlet doctor. */
+#ifndef VRL_CLI_DOCTOR_DOCTOR_H
+#define VRL_CLI_DOCTOR_DOCTOR_H
+
+#include "json.h"
+
+#include <vramlet/device.h>
+
+typedef enum verdict {
+    VERDICT_OK,
+    VERDICT_WARN, /* it works, but could be safer or faster */
+    VERDICT_FAIL
+} verdict;
+
+/* Appends one check's result. `advice` says what to change, and may be NULL. */
+__attribute__((format(printf, 5, 6))) void record(json_t *checks, const char *name, verdict state,
+                                                  const char *advice, const char *finding, ...);
+
+void check_ledger_folder(json_t *checks);
+
+/* `device` is NULL if there is none. */
+void check_host(json_t *checks, const vrl_device *device);
+
+/* Under a lease of its own. The caller releases the figures with json_decref(). */
+vrl_status measure(vrl_device *device, json_t **out);
+
+#endif

@@ -1,0 +1,21 @@
+/* Anonymous memory, laid out for huge pages. */
+#ifndef VRL_DEVICE_HOST_PAGES_H
+#define VRL_DEVICE_HOST_PAGES_H
+
+#include "base/arith.h"
+
+#include <stdbool.h>
+
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+/* Addresses only, aligned to a huge page. Undo it with munmap. NULL with errno set. */
+void *pages_reserve(uint64_t bytes);
+
+/* The same, usable but untouched, and kept from forked children. The kernel may refuse huge pages
+ * and the node, which changes only the speed. */
+void *pages_map(uint64_t bytes, bool wants_huge, int node);
+
+/* Gives them RAM. It may change their contents. False with errno set. */
+bool pages_touch(void *start, uint64_t bytes);
+
+#endif
