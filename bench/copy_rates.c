@@ -1,16 +1,9 @@
 /* Copies and pinning beside the driver's own calls, on card 0. Usage: copy_rates PART
  * Each line is a name, bytes, and the seconds that we and the driver took. transfer.py judges them.
  */
-#include "base/arith.h"
-#include "base/clock.h"
-#include "base/median.h"
-#include "device/cuda/load.h"
-
-#include <vramlet/vramlet.h>
+#include "measure.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define ROOM_BYTES (4 * GIB)
@@ -18,19 +11,6 @@
 #define BLOCK_BYTES (32 * KIB)
 #define BLOCKS 8192
 
-#define MUST(call)                                                                                 \
-    do {                                                                                           \
-        int outcome = (call);                                                                      \
-        if (outcome != 0) {                                                                        \
-            fprintf(stderr, "%s gave %d: %s\n", #call, outcome, vrl_error_message());              \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
-
-static const cuda_api *cuda;
-static vrl_device *card;
-static vrl_copier *copier;
-static cu_stream stream;
 static char *on_card;
 
 typedef struct trial {
@@ -49,11 +29,6 @@ static void by_driver(const trial *self)
     for (const vrl_copy *each = self->copies; each < self->copies + self->count; each++)
         MUST(cuda->cuMemcpyAsync((uintptr_t)each->to, (uintptr_t)each->from, each->bytes, stream));
     MUST(cuda->cuStreamSynchronize(stream));
-}
-
-static double median_seconds(uint64_t *times_ns, size_t count)
-{
-    return (double)median_u64(times_ns, count) / (double)SECOND;
 }
 
 static vrl_copy copy_between(vrl_direction direction, char *host, char *device, uint64_t bytes)
@@ -158,17 +133,11 @@ static void ordinary_part(void)
 
 int main(int argc, char **argv)
 {
-    cu_context context;
     cu_address address;
     MUST(argc != 2);
-    MUST(vrl_device_open("0", &card));
-    MUST(cuda_load(&cuda));
-    MUST(cuda->cuDevicePrimaryCtxRetain(&context, 0));
-    MUST(cuda->cuCtxPushCurrent_v2(context));
-    MUST(cuda->cuStreamCreate(&stream, CU_STREAM_IS_NON_BLOCKING));
+    start_card();
     MUST(cuda->cuMemAlloc_v2(&address, ROOM_BYTES));
     on_card = (char *)(uintptr_t)address;
-    MUST(vrl_copier_create(card, NULL, &copier));
     (strcmp(argv[1], "pinned") == 0 ? pinned_part : ordinary_part)();
     vrl_copier_destroy(copier);
     vrl_device_close(card);

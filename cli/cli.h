@@ -18,6 +18,7 @@ enum {
 int command_run(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_cancel(int argc, char **argv);
+int command_keep_free(int argc, char **argv);
 int command_replay(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 

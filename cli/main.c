@@ -7,11 +7,12 @@ static const char usage[] =
     "Usage: vramlet COMMAND [OPTIONS]\n"
     "Shares a GPU's memory between programs, and holds each to its budget.\n"
     "\n"
-    "  run      wait for room, then run a program within a budget\n"
-    "  status   show who holds what, and who waits\n"
-    "  cancel   drop a waiter, or end a running job\n"
-    "  replay   run a trace of allocations through the heap\n"
-    "  doctor   check this machine, and say what to change\n"
+    "  run        wait for room, then run a program within a budget\n"
+    "  status     show who holds what, and who waits\n"
+    "  cancel     drop a waiter, or end a running job\n"
+    "  keep-free  shrink elastic holders, and keep room for other programs\n"
+    "  replay     run a trace of allocations through the heap\n"
+    "  doctor     check this machine, and say what to change\n"
     "\n"
     "For example:  vramlet run --vram 10G -- python train.py\n"
     "Each command takes --help. --version shows the version.\n";
@@ -19,11 +20,9 @@ static const char usage[] =
 static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
-} commands[] = {{"run", command_run},
-                {"status", command_status},
-                {"cancel", command_cancel},
-                {"replay", command_replay},
-                {"doctor", command_doctor}};
+} commands[] = {{"run", command_run},       {"status", command_status},
+                {"cancel", command_cancel}, {"keep-free", command_keep_free},
+                {"replay", command_replay}, {"doctor", command_doctor}};
 
 int main(int argc, char **argv)
 {

@@ -31,10 +31,12 @@ static vrl_status append(json_t *array, json_t *item)
 static json_t *json_entry(const vrl_reservation *shown)
 {
     static const char *const states[] = {"running", "waiting", "over_budget", "expired"};
-    static const char *const obstacles[] = {NULL,      "capacity", "leases", "services",
-                                            "outside", "quota",    "queue",  "stopped"};
+    static const char *const obstacles[] = {NULL,    "capacity", "leases",  "services", "outside",
+                                            "quota", "queue",    "stopped", "keep_free"};
+    bool is_elastic = shown->flags & VRL_RESERVATION_ELASTIC;
+    bool has_target = is_elastic && shown->state != VRL_LEASE_WAITING;
     /* clang-format off */
-    return json_pack("{sI so so sI sI ss so so sb sb sb sb si so so ss? s[]}",
+    return json_pack("{sI so so sI sI ss so so sb sb sb sb sb sb so so so si so so ss? s[]}",
         "id", (json_int_t)shown->id,
         "task", json_text(shown->task),
         "user", json_text(shown->user),
@@ -47,6 +49,11 @@ static json_t *json_entry(const vrl_reservation *shown)
         "enforced", (int)(shown->flags & VRL_RESERVATION_ENFORCED),
         "service", (int)(shown->flags & VRL_RESERVATION_SERVICE),
         "damaged", (int)(shown->flags & VRL_RESERVATION_DAMAGED),
+        "elastic", (int)is_elastic,
+        "overdue", (int)(shown->flags & VRL_RESERVATION_OVERDUE),
+        "floor_bytes", is_elastic ? json_bytes(shown->floor_bytes) : json_null(),
+        "ceiling_bytes", is_elastic ? json_bytes(shown->ceiling_bytes) : json_null(),
+        "target_bytes", has_target ? json_bytes(shown->target_bytes) : json_null(),
         "priority", (int)shown->priority,
         "start_time", json_unix_seconds(shown->start_unix_ns),
         "expiry_time", json_unix_seconds(shown->expiry_unix_ns),
@@ -122,7 +129,7 @@ static vrl_status add_device(survey *view, vrl_device *device, json_t *devices)
 {
     vrl_usage usage = survey_usage(view, 0);
     /* clang-format off */
-    json_t *shown = json_pack("{so so sb so so so so so so s[] s[] s[]}",
+    json_t *shown = json_pack("{so so sb so so so so so so so s[] s[] s[]}",
         "uuid", json_text(view->ledger->cards[0].uuid),
         "name", json_text(vrl_device_name(device)),
         "unified", (int)vrl_device_is_unified(device),
@@ -132,6 +139,7 @@ static vrl_status add_device(survey *view, vrl_device *device, json_t *devices)
         "available_bytes", json_bytes(usage.available_bytes),
         "free_bytes", json_bytes(usage.free_bytes),
         "outside_bytes", json_bytes(usage.outside_bytes),
+        "keep_free_bytes", json_bytes(usage.keep_free_bytes),
         "leases", "queue", "outside");
     /* clang-format on */
     vrl_status status = append(devices, shown);

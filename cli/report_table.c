@@ -48,9 +48,10 @@ static const char *obstacle_in_words(const char *obstacle)
     static const char *const words[][2] = {
         {"capacity", "it is above the capacity"},
         {"leases", "for jobs to end"},
-        {"services", "it cannot fit beside the services, so others pass it"},
+        {"services", "it cannot fit beside the services and floors, so others pass it"},
         {"outside", "for memory in use outside the ledger"},
         {"quota", "its user's quota is used up"},
+        {"keep_free", "the room is kept free"},
         {"queue", "behind an earlier waiter"},
         {"stopped", "it is stopped, so others pass it"},
     };
@@ -67,9 +68,16 @@ static void print_notes(const json_t *entry, FILE *out)
         fputs(" [its record is damaged or gone]", out);
     if (is_set(entry, "service"))
         fputs(" [service]", out);
+    if (is_set(entry, "elastic"))
+        fprintf(out, " [elastic: %s to %s]", SIZE_TEXT(number_of(entry, "floor_bytes")),
+                SIZE_TEXT(number_of(entry, "ceiling_bytes")));
+    if (is_set(entry, "overdue"))
+        fprintf(out, " [not answering: its target is %s]",
+                SIZE_TEXT(number_of(entry, "target_bytes")));
     if (number_of(entry, "priority") != 0)
         fprintf(out, " [priority %lld]", (long long)number_of(entry, "priority"));
-    if (number_of(entry, "actual_bytes") > 0 && !is_set(entry, "enforced"))
+    if (number_of(entry, "actual_bytes") > 0 && !is_set(entry, "enforced") &&
+        !is_set(entry, "elastic"))
         fputs(" [not capped]", out);
     if (obstacle)
         fprintf(out, " [%s]", obstacle);
@@ -120,6 +128,9 @@ static void print_device(const json_t *device, FILE *out)
             SIZE_TEXT(number_of(device, "reserved_bytes")),
             SIZE_TEXT(number_of(device, "available_bytes")),
             SIZE_TEXT(number_of(device, "free_bytes")));
+    if (number_of(device, "keep_free_bytes"))
+        fprintf(out, "  %s is kept free for programs outside the ledger\n",
+                SIZE_TEXT(number_of(device, "keep_free_bytes")));
     if (json_array_size(leases) + json_array_size(queue) + json_array_size(outsiders) == 0) {
         fputs("  Nobody holds a lease or waits for one.\n", out);
         return;

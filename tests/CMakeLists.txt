@@ -59,7 +59,7 @@ foreach(source ${unit_tests})
   set_target_properties(unit-${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY unit
                         BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 endforeach()
-foreach(name conformance region heap heap_streams heap_faults copies pinned transfer_faults)
+foreach(name conformance region heap heap_streams heap_faults copies pinned transfer_faults slots)
   target_link_libraries(unit-${name} PRIVATE fake-cuda fake-nvml)
 endforeach()
 foreach(name heap_faults transfer_faults)

@@ -43,7 +43,7 @@ typedef enum vrl_status {
     VRL_E_CANCELLED = 12,  /* the wait was cancelled */
     VRL_E_NOT_FOUND = 13,  /* there is no such lease */
     VRL_E_PERMISSION = 14, /* this user may not do it */
-    VRL_E_BUSY = 15        /* not while a graph is being captured */
+    VRL_E_BUSY = 15        /* not while it is in use, or a graph is being captured */
 } vrl_status;
 
 /* The version of the loaded library, which may be newer than VRL_VERSION. A static string. */

@@ -44,6 +44,12 @@ VRL_API bool vrl_device_is_unified(const vrl_device *device);
  * VRL_E_INVALID, VRL_E_DRIVER, VRL_E_SYSTEM. */
 VRL_API VRL_NODISCARD vrl_status vrl_device_free_bytes(vrl_device *device, uint64_t *out_bytes);
 
+/* What the driver shows this process holding of the card. It creates the primary context, so before
+ * anything is allocated the figure is that context's. Thread-safe. VRL_E_UNSUPPORTED: the host
+ * device, or the driver does not list this process, as in some containers. VRL_E_INVALID,
+ * VRL_E_DRIVER, VRL_E_HOST_OOM. */
+VRL_API VRL_NODISCARD vrl_status vrl_device_own_bytes(vrl_device *device, uint64_t *out_bytes);
+
 /* Blocking copies to and from the device's memory, on the legacy default stream. They create the
  * card's primary context if there is none. Thread-safe. VRL_E_INVALID, VRL_E_DRIVER. */
 VRL_API VRL_NODISCARD vrl_status vrl_device_write(vrl_device *device, void *to, const void *from,

@@ -139,6 +139,11 @@ VRL_API vrl_status vrl_heap_end_capture(vrl_heap *heap);
 VRL_API VRL_NODISCARD vrl_status vrl_heap_trim(vrl_heap *heap, uint64_t keep_bytes,
                                                uint64_t timeout_ns);
 
+/* Trims to what the lease's target leaves beside its other use; call it between requests. It is
+ * cheap when there is nothing to do. An elastic lease lets the heap grow again as it needs to.
+ * VRL_E_INVALID: the heap has no lease. VRL_E_NOT_FOUND: that has ended. Else as a trim. */
+VRL_API VRL_NODISCARD vrl_status vrl_heap_follow(vrl_heap *heap, uint64_t timeout_ns);
+
 /* Changes the limit; 0 is as in the options. It stops growth, and gives nothing back: trim for
  * that. */
 VRL_API VRL_NODISCARD vrl_status vrl_heap_set_limit(vrl_heap *heap, uint64_t limit_bytes);

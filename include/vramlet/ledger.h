@@ -74,6 +74,7 @@ typedef struct vrl_usage {
     uint64_t available_bytes; /* the largest budget that would fit now */
     uint64_t free_bytes;      /* by the driver; without one, total less the leases' use */
     uint64_t outside_bytes;   /* in use, but not under a lease */
+    uint64_t keep_free_bytes; /* the setting that applies, or 0 */
 } vrl_usage;
 
 /* Fills *out, whose `struct_size` the caller sets. */
@@ -92,18 +93,21 @@ typedef enum vrl_obstacle {
     VRL_OBSTACLE_NONE = 0,
     VRL_OBSTACLE_CAPACITY = 1, /* the budget is above the whole capacity */
     VRL_OBSTACLE_LEASES = 2,   /* other leases hold the room */
-    VRL_OBSTACLE_SERVICES = 3, /* it would not fit even if all but the services ended */
+    VRL_OBSTACLE_SERVICES = 3, /* it would not fit beside the services and elastic floors */
     VRL_OBSTACLE_OUTSIDE = 4,  /* memory that is under no lease holds the room */
     VRL_OBSTACLE_QUOTA = 5,    /* the user's quota */
     VRL_OBSTACLE_QUEUE = 6,    /* the room is kept for an earlier waiter */
-    VRL_OBSTACLE_STOPPED = 7   /* the waiter itself is stopped, and others pass it */
+    VRL_OBSTACLE_STOPPED = 7,  /* the waiter itself is stopped, and others pass it */
+    VRL_OBSTACLE_KEEP_FREE = 8 /* the room is kept free */
 } vrl_obstacle;
 
 enum {
     VRL_RESERVATION_SERVICE = 1U << 0,
     VRL_RESERVATION_ENFORCED = 1U << 1,     /* all that it is known to use is under the cap */
     VRL_RESERVATION_ACTUAL_KNOWN = 1U << 2, /* its use has been reported or measured */
-    VRL_RESERVATION_DAMAGED = 1U << 3       /* its record is garbled or gone: only id and budget */
+    VRL_RESERVATION_DAMAGED = 1U << 3,      /* its record is garbled or gone: only id and budget */
+    VRL_RESERVATION_ELASTIC = 1U << 4,
+    VRL_RESERVATION_OVERDUE = 1U << 5 /* it is above its target, and has not answered in time */
 };
 
 /* Owned by its listing, and may grow at the end: do not keep arrays of it. */
@@ -121,6 +125,10 @@ typedef struct vrl_reservation {
     vrl_lease_state state;
     vrl_obstacle obstacle; /* for a waiter */
     uint32_t flags;        /* VRL_RESERVATION_* */
+    /* 0 unless it is elastic. Its budget is then its present size. */
+    uint64_t floor_bytes;
+    uint64_t ceiling_bytes;
+    uint64_t target_bytes; /* before the delay of a rise */
 } vrl_reservation;
 
 /* A snapshot of the live leases, or of the waiters, in rank order. Release it with
@@ -175,6 +183,8 @@ typedef struct vrl_request {
     uint32_t flags;        /* VRL_REQUEST_* */
     vrl_wait_callback on_wait;
     void *on_wait_context;
+    uint64_t ceiling_bytes; /* if not 0, the lease is elastic, and `budget_bytes` is its floor */
+    uint64_t step_bytes; /* an elastic holder's segment, so that its targets are ones it can meet */
 } vrl_request;
 
 /* Takes a lease if it can start now. On failure *out_id is 0.
@@ -194,7 +204,8 @@ VRL_API VRL_NODISCARD vrl_status vrl_ledger_reserve(vrl_ledger *ledger, const vr
  * for any other id. The first three also put back a record that was damaged or deleted. */
 
 /* Changes the budget. It never joins the queue: it succeeds or fails at once, and a shrink always
- * fits. VRL_E_NO_ROOM, VRL_E_QUOTA: the old budget stands. */
+ * fits. An elastic lease stays from its floor to its ceiling.
+ * VRL_E_NO_ROOM, VRL_E_QUOTA, VRL_E_QUEUED: the old budget stands. */
 VRL_API VRL_NODISCARD vrl_status vrl_ledger_resize(vrl_ledger *ledger, vrl_lease_id id,
                                                    uint64_t budget_bytes);
 
@@ -208,6 +219,34 @@ VRL_API VRL_NODISCARD vrl_status vrl_ledger_report_use(vrl_ledger *ledger, vrl_l
 VRL_API VRL_NODISCARD vrl_status vrl_ledger_renew(vrl_ledger *ledger, vrl_lease_id id);
 
 VRL_API vrl_status vrl_ledger_release(vrl_ledger *ledger, vrl_lease_id id);
+
+/* ---- Elastic leases ----
+ *
+ * One is promised its floor, and borrows what is spare up to its ceiling. Slots, heaps and regions
+ * that charge it borrow as they grow, and bring its budget down to its use as they shrink. For
+ * other memory, call vrl_ledger_resize() before allocating and after freeing. Nobody may borrow
+ * what a waiter needs. A holder that has not asked for its target for 3 s, or stays above it for
+ * that long, counts as rigid, and the others give more. */
+
+/* What the lease should hold now. A target falls at once, and rises to its lowest value of the last
+ * 3 s. While nothing happens the call is one system call; it also renews the lease. A rigid lease's
+ * target is its budget. VRL_E_NOT_FOUND: as above. */
+VRL_API VRL_NODISCARD vrl_status vrl_ledger_target(vrl_ledger *ledger, vrl_lease_id id,
+                                                   uint64_t *out_bytes);
+
+/* A descriptor for poll or epoll, which is readable when it is time to ask for the target: at any
+ * change in the ledger, and four times a second. Do not read or close it. It lasts as long as the
+ * lease. VRL_E_INVALID: the lease is not elastic. VRL_E_NOT_FOUND: as above. */
+VRL_API VRL_NODISCARD vrl_status vrl_ledger_target_fd(vrl_ledger *ledger, vrl_lease_id id,
+                                                      int *out_fd);
+
+/* Keeps `bytes` of the device for programs outside the ledger, beyond what they use now, for
+ * `duration_ns` or with 0 for good. It replaces this user's earlier setting, outlives the process,
+ * and does not wait for the holders. Of several users' settings the largest applies. 0 bytes clear
+ * this user's, and for root everyone's.
+ * VRL_E_UNSUPPORTED: the ledger was opened by UUID, or divides a job's lease. */
+VRL_API VRL_NODISCARD vrl_status vrl_ledger_keep_free(vrl_ledger *ledger, uint64_t bytes,
+                                                      uint64_t duration_ns);
 
 /* ---- The profiler ---- */
 

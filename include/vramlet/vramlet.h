@@ -7,6 +7,7 @@
 #include <vramlet/heap.h>
 #include <vramlet/ledger.h>
 #include <vramlet/region.h>
+#include <vramlet/slots.h>
 #include <vramlet/transfer.h>
 
 #endif

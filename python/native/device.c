@@ -27,14 +27,24 @@ FUNCTION(device_describe)
                          vrl_device_is_unified(device) ? Py_True : Py_False);
 }
 
-FUNCTION(device_free_bytes)
+static PyObject *ask_for_bytes(PyObject *arguments, vrl_status (*ask)(vrl_device *, uint64_t *))
 {
     vrl_device *device;
     uint64_t bytes;
     if (!PyArg_ParseTuple(arguments, "O&", to_device, &device))
         return NULL;
-    vrl_status status = vrl_device_free_bytes(device, &bytes);
+    vrl_status status = ask(device, &bytes);
     return status == VRL_OK ? PyLong_FromUnsignedLongLong(bytes) : raise_status(status);
+}
+
+FUNCTION(device_free_bytes)
+{
+    return ask_for_bytes(arguments, vrl_device_free_bytes);
+}
+
+FUNCTION(device_own_bytes)
+{
+    return ask_for_bytes(arguments, vrl_device_own_bytes);
 }
 
 FUNCTION(device_cuda_index)
@@ -91,7 +101,7 @@ FUNCTION(device_read)
     return raise_status(status);
 }
 
-PyMethodDef device_functions[] = {ENTRY(device_open),          ENTRY(device_describe),
-                                  ENTRY(device_free_bytes),    ENTRY(device_cuda_index),
-                                  ENTRY(device_order_streams), ENTRY(device_write),
-                                  ENTRY(device_read),          {0}};
+PyMethodDef device_functions[] = {
+    ENTRY(device_open),       ENTRY(device_describe),      ENTRY(device_free_bytes),
+    ENTRY(device_cuda_index), ENTRY(device_order_streams), ENTRY(device_write),
+    ENTRY(device_read),       ENTRY(device_own_bytes),     {0}};

@@ -182,6 +182,17 @@ FUNCTION(heap_trim)
     return none_or_raise(status);
 }
 
+FUNCTION(heap_follow)
+{
+    vrl_heap *heap;
+    uint64_t timeout_ns;
+    vrl_status status;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_heap, &heap, to_u64, &timeout_ns))
+        return NULL;
+    WITHOUT_GIL(status = vrl_heap_follow(heap, timeout_ns));
+    return none_or_raise(status);
+}
+
 FUNCTION(heap_set_lease)
 {
     PyObject *handle;
@@ -237,11 +248,14 @@ FUNCTION(heap_summary)
     return status == VRL_OK ? PyUnicode_FromString(text) : raise_status(status);
 }
 
-PyMethodDef heap_functions[] = {
-    ENTRY(heap_create),      ENTRY(heap_shared),        ENTRY(heap_alloc),
-    ENTRY(heap_free),        ENTRY(heap_mark_used),     ENTRY(heap_retire_stream),
-    ENTRY(heap_hold_stream), ENTRY(heap_pool_create),   ENTRY(heap_pool_release),
-    ENTRY(heap_set_limit),   ENTRY(heap_begin_capture), ENTRY(heap_end_capture),
-    ENTRY(heap_reset_peaks), ENTRY(heap_start_trace),   ENTRY(heap_stop_trace),
-    ENTRY(heap_trim),        ENTRY(heap_set_lease),     ENTRY(heap_allow_peer),
-    ENTRY(heap_stats),       ENTRY(heap_summary),       {0}};
+PyMethodDef heap_functions[] = {ENTRY(heap_create),        ENTRY(heap_shared),
+                                ENTRY(heap_alloc),         ENTRY(heap_free),
+                                ENTRY(heap_mark_used),     ENTRY(heap_retire_stream),
+                                ENTRY(heap_hold_stream),   ENTRY(heap_pool_create),
+                                ENTRY(heap_pool_release),  ENTRY(heap_set_limit),
+                                ENTRY(heap_begin_capture), ENTRY(heap_end_capture),
+                                ENTRY(heap_reset_peaks),   ENTRY(heap_start_trace),
+                                ENTRY(heap_stop_trace),    ENTRY(heap_trim),
+                                ENTRY(heap_follow),        ENTRY(heap_set_lease),
+                                ENTRY(heap_allow_peer),    ENTRY(heap_stats),
+                                ENTRY(heap_summary),       {0}};

@@ -34,9 +34,10 @@ FUNCTION(ledger_usage)
     WITHOUT_GIL(status = vrl_ledger_usage(ledger, &usage));
     if (status != VRL_OK)
         return raise_status(status);
-    return Py_BuildValue("{sKsKsKsKsKsK}", FIELD(usage, total_bytes), FIELD(usage, capacity_bytes),
-                         FIELD(usage, reserved_bytes), FIELD(usage, available_bytes),
-                         FIELD(usage, free_bytes), FIELD(usage, outside_bytes));
+    return Py_BuildValue("{sKsKsKsKsKsKsK}", FIELD(usage, total_bytes),
+                         FIELD(usage, capacity_bytes), FIELD(usage, reserved_bytes),
+                         FIELD(usage, available_bytes), FIELD(usage, free_bytes),
+                         FIELD(usage, outside_bytes), FIELD(usage, keep_free_bytes));
 }
 
 /* Other users' text may be any bytes. */
@@ -47,13 +48,14 @@ static PyObject *decode(const char *text)
 
 static PyObject *describe(const vrl_reservation *each)
 {
-    return Py_BuildValue("{sKsNsNsLsLsKsKsLsLsisKsKsK}", FIELD(*each, id), "task",
-                         decode(each->task), "user", decode(each->user), "uid",
-                         (long long)each->uid, "pid", (long long)each->pid,
-                         FIELD(*each, budget_bytes), FIELD(*each, actual_bytes), "start_unix_ns",
-                         (long long)each->start_unix_ns, "expiry_unix_ns",
-                         (long long)each->expiry_unix_ns, "priority", (int)each->priority,
-                         FIELD(*each, state), FIELD(*each, obstacle), FIELD(*each, flags));
+    return Py_BuildValue(
+        "{sKsNsNsLsLsKsKsLsLsisKsKsKsKsKsK}", FIELD(*each, id), "task", decode(each->task), "user",
+        decode(each->user), "uid", (long long)each->uid, "pid", (long long)each->pid,
+        FIELD(*each, budget_bytes), FIELD(*each, actual_bytes), "start_unix_ns",
+        (long long)each->start_unix_ns, "expiry_unix_ns", (long long)each->expiry_unix_ns,
+        "priority", (int)each->priority, FIELD(*each, state), FIELD(*each, obstacle),
+        FIELD(*each, flags), FIELD(*each, floor_bytes), FIELD(*each, ceiling_bytes),
+        FIELD(*each, target_bytes));
 }
 
 FUNCTION(ledger_list)
@@ -105,8 +107,9 @@ FUNCTION(ledger_reserve)
     waiter self;
     vrl_request request = {
         .struct_size = sizeof request, .on_wait = on_wait, .on_wait_context = &self};
-    if (!PyArg_ParseTuple(arguments, "O&O&yiIO&O", to_ledger, &ledger, to_u64,
-                          &request.budget_bytes, &request.task, &request.priority, &request.flags,
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&yiIO&O", to_ledger, &ledger, to_u64,
+                          &request.budget_bytes, to_u64, &request.ceiling_bytes, to_u64,
+                          &request.step_bytes, &request.task, &request.priority, &request.flags,
                           to_u64, &timeout_ns, &self.callback))
         return NULL;
     self.thread = PyEval_SaveThread();
@@ -130,6 +133,34 @@ static PyObject *set_figure(PyObject *arguments,
         return NULL;
     WITHOUT_GIL(status = set(ledger, id, bytes));
     return none_or_raise(status);
+}
+
+FUNCTION(ledger_keep_free)
+{
+    return set_figure(arguments, vrl_ledger_keep_free); /* its two numbers are bytes and a time */
+}
+
+FUNCTION(ledger_target)
+{
+    vrl_ledger *ledger;
+    vrl_lease_id id;
+    uint64_t bytes;
+    vrl_status status;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_ledger, &ledger, to_u64, &id))
+        return NULL;
+    WITHOUT_GIL(status = vrl_ledger_target(ledger, id, &bytes));
+    return status == VRL_OK ? PyLong_FromUnsignedLongLong(bytes) : raise_status(status);
+}
+
+FUNCTION(ledger_target_fd)
+{
+    vrl_ledger *ledger;
+    vrl_lease_id id;
+    int fd;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_ledger, &ledger, to_u64, &id))
+        return NULL;
+    vrl_status status = vrl_ledger_target_fd(ledger, id, &fd);
+    return status == VRL_OK ? PyLong_FromLong(fd) : raise_status(status);
 }
 
 static PyObject *act_on_lease(PyObject *arguments, vrl_status (*act)(vrl_ledger *, vrl_lease_id))
@@ -164,6 +195,7 @@ FUNCTION(ledger_release)
 }
 
 PyMethodDef ledger_functions[] = {
-    ENTRY(ledger_open),    ENTRY(ledger_usage),   ENTRY(ledger_list),
-    ENTRY(ledger_reserve), ENTRY(ledger_resize),  ENTRY(ledger_report_use),
-    ENTRY(ledger_renew),   ENTRY(ledger_release), {0}};
+    ENTRY(ledger_open),    ENTRY(ledger_usage),     ENTRY(ledger_list),
+    ENTRY(ledger_reserve), ENTRY(ledger_resize),    ENTRY(ledger_report_use),
+    ENTRY(ledger_renew),   ENTRY(ledger_release),   ENTRY(ledger_keep_free),
+    ENTRY(ledger_target),  ENTRY(ledger_target_fd), {0}};

@@ -47,6 +47,7 @@ extern PyMethodDef region_functions[];
 extern PyMethodDef heap_functions[];
 extern PyMethodDef copier_functions[];
 extern PyMethodDef pinned_functions[];
+extern PyMethodDef slots_functions[];
 extern PyMethodDef dlpack_functions[];
 
 #endif

@@ -31,16 +31,19 @@ from ._errors import (
     UnsupportedError,
 )
 from ._heap import Heap, HeapStats, Pool, shared_heap
-from ._ledger import Lease, Ledger, Reservation, Status, WaitProgress, lease, status
+from ._ledger import Lease, Ledger, Reservation, Status, WaitProgress, keep_free, lease, status
 from ._pinned import PinnedBuffer, PinnedPool, PinnedStats, UnifiedBuffer
 from ._region import Region, RegionStats
 from ._shared import shared_copier, shared_pinned_pool
+from ._slots import Cache, CacheStats, Slots, SlotsStats
 from ._units import format_size, parse_size
 
 __version__ = _native.version()
 __all__ = [
     "Buffer",
     "BusyError",
+    "Cache",
+    "CacheStats",
     "CancelledError",
     "Copier",
     "CopierStats",
@@ -67,6 +70,8 @@ __all__ = [
     "RegionStats",
     "Reservation",
     "Shortfall",
+    "Slots",
+    "SlotsStats",
     "Status",
     "SystemCallError",
     "TimedOutError",
@@ -75,6 +80,7 @@ __all__ = [
     "UnsupportedError",
     "WaitProgress",
     "format_size",
+    "keep_free",
     "lease",
     "parse_size",
     "pointer_kind",

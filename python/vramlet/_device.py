@@ -39,6 +39,10 @@ class Device:
         """What the driver shows free on the whole card."""
         return _native.device_free_bytes(self._handle)
 
+    def own_bytes(self) -> int:
+        """What the driver shows this process holding. It creates the context, which counts too."""
+        return _native.device_own_bytes(self._handle)
+
     def __repr__(self) -> str:
         return f"Device({self.uuid!r})"
 

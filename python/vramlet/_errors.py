@@ -6,7 +6,17 @@ from typing import Any
 from . import _native
 
 # By the values of vrl_obstacle.
-OBSTACLES = (None, "capacity", "leases", "services", "outside", "quota", "queue", "stopped")
+OBSTACLES = (
+    None,
+    "capacity",
+    "leases",
+    "services",
+    "outside",
+    "quota",
+    "queue",
+    "stopped",
+    "keep_free",
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ class NotPermittedError(Error, PermissionError):
 
 
 class BusyError(Error):
-    """Not while a graph is being captured."""
+    """Not while it is in use, or a graph is being captured."""
 
 
 _BY_STATUS: dict[int, type[Error]] = {

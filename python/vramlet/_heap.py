@@ -113,6 +113,10 @@ class Heap:
         keep_bytes = parse_size(keep, self.device.total_bytes)
         wait_in_slices(partial(_native.heap_trim, self._handle, keep_bytes), timeout)
 
+    def follow(self, *, timeout: Duration | None = None) -> None:
+        """Trims to its lease's target. It is cheap when there is nothing to do."""
+        wait_in_slices(partial(_native.heap_follow, self._handle), timeout)
+
     def set_limit(self, limit: Size | None) -> None:
         """It stops growth, and gives nothing back."""
         _native.heap_set_limit(self._handle, parse_limit(limit, self.device.total_bytes))

@@ -12,11 +12,11 @@ from typing import Any
 from . import _native
 from ._device import Device, Gpu, as_device
 from ._errors import OBSTACLES, Error, InvalidError, NotFoundError
-from ._units import Duration, Size, format_size, nanoseconds, parse_size
+from ._units import FOREVER_NS, Duration, Size, format_size, nanoseconds, parse_size
 
 # These follow vramlet/ledger.h.
 _STATES = ("running", "waiting", "over_budget", "expired")
-_SERVICE, _ENFORCED, _ACTUAL_KNOWN = 1, 2, 4
+_SERVICE, _ENFORCED, _ACTUAL_KNOWN, _ELASTIC, _OVERDUE = 1, 2, 4, 16, 32
 _WHOLE_CARD = 2
 _MOST_PRIORITY = 1_000_000
 _MOST_TASK_BYTES = 255
@@ -42,6 +42,11 @@ class Reservation:
     obstacle: str | None
     is_service: bool
     is_enforced: bool
+    is_overdue: bool
+    # None unless it is elastic.
+    floor_bytes: int | None
+    ceiling_bytes: int | None
+    target_bytes: int | None
 
 
 def _reservation(fields: dict[str, Any]) -> Reservation:
@@ -49,8 +54,13 @@ def _reservation(fields: dict[str, Any]) -> Reservation:
     fields["state"] = _STATES[fields["state"]]
     fields["obstacle"] = OBSTACLES[fields["obstacle"]]
     fields["actual_bytes"] = fields["actual_bytes"] if flags & _ACTUAL_KNOWN else None
+    if not flags & _ELASTIC:
+        fields |= dict.fromkeys(("floor_bytes", "ceiling_bytes", "target_bytes"))
     return Reservation(
-        **fields, is_service=bool(flags & _SERVICE), is_enforced=bool(flags & _ENFORCED)
+        **fields,
+        is_service=bool(flags & _SERVICE),
+        is_enforced=bool(flags & _ENFORCED),
+        is_overdue=bool(flags & _OVERDUE),
     )
 
 
@@ -64,6 +74,7 @@ class Status:
     available_bytes: int
     free_bytes: int
     outside_bytes: int
+    keep_free_bytes: int
     leases: tuple[Reservation, ...]
     queue: tuple[Reservation, ...]
 
@@ -126,6 +137,8 @@ class Ledger:
         self,
         size: Size,
         *,
+        ceiling: Size | None = None,
+        step: Size = 0,
         task: str | None = None,
         priority: int = 0,
         service: bool = False,
@@ -135,6 +148,7 @@ class Ledger:
         """Waits its turn, for ever unless there is a `timeout`. With 0 it does not join the queue.
 
         `on_wait` is called about once a second. An exception in it, or Ctrl-C, ends the wait.
+        With a `ceiling` the lease is elastic: `size` is its floor, and `step` its holder's segment.
         """
         if abs(priority) > _MOST_PRIORITY:
             raise InvalidError(f"a priority is within +-{_MOST_PRIORITY}, not {priority}")
@@ -147,13 +161,29 @@ class Ledger:
         name = _program_name() if task is None else task.encode(errors="surrogateescape")
         flags = _SERVICE if service else 0
         lease_id = _native.ledger_reserve(
-            self._handle, budget_bytes, name, priority, flags, nanoseconds(timeout), report
+            self._handle,
+            budget_bytes,
+            0 if ceiling is None else max(self._parse(ceiling), 1),
+            parse_size(step),
+            name,
+            priority,
+            flags,
+            nanoseconds(timeout),
+            report,
         )
         try:
             return Lease(self, lease_id, budget_bytes)
         except BaseException:
             _native.ledger_release(self._handle, lease_id)
             raise
+
+    def keep_free(self, size: Size | None, *, duration: Duration | None = None) -> None:
+        """Keeps `size` for programs outside the ledger, or with None clears that."""
+        size_bytes = parse_size(size or 0, self.device.total_bytes)
+        duration_ns = nanoseconds(duration)
+        _native.ledger_keep_free(
+            self._handle, size_bytes, 0 if duration_ns == FOREVER_NS else max(duration_ns, 1)
+        )
 
 
 class Lease:
@@ -195,6 +225,14 @@ class Lease:
         _native.ledger_resize(self.ledger._handle, self.id, budget_bytes)
         self.budget_bytes = budget_bytes
 
+    def target(self) -> int:
+        """What an elastic lease should hold now. It is cheap, and tells others that we listen."""
+        return _native.ledger_target(self.ledger._handle, self.id)
+
+    def fileno(self) -> int:
+        """For `select` or an event loop: it is readable when it is time to ask for the target."""
+        return _native.ledger_target_fd(self.ledger._handle, self.id)
+
     def report_use(self, size: Size) -> None:
         """What the holder uses besides the heaps and regions that charge the lease themselves."""
         _native.ledger_report_use(self.ledger._handle, self.id, parse_size(size))
@@ -220,6 +258,8 @@ def lease(
     size: Size,
     *,
     gpu: Gpu = None,
+    ceiling: Size | None = None,
+    step: Size = 0,
     task: str | None = None,
     priority: int = 0,
     service: bool = False,
@@ -228,10 +268,22 @@ def lease(
 ) -> Lease:
     """`Ledger(gpu).lease(...)`."""
     return Ledger(gpu).lease(
-        size, task=task, priority=priority, service=service, timeout=timeout, on_wait=on_wait
+        size,
+        ceiling=ceiling,
+        step=step,
+        task=task,
+        priority=priority,
+        service=service,
+        timeout=timeout,
+        on_wait=on_wait,
     )
 
 
 def status(gpu: Gpu = None) -> Status:
     """Who holds what of the whole device, and who waits."""
     return Ledger(gpu, whole_card=True).status()
+
+
+def keep_free(size: Size | None, *, gpu: Gpu = None, duration: Duration | None = None) -> None:
+    """`Ledger.keep_free()` for the whole device."""
+    Ledger(gpu, whole_card=True).keep_free(size, duration=duration)

@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 vrl_status device_list_add(device_list *list, vrl_device *device)
 {
@@ -71,6 +72,35 @@ vrl_status vrl_device_free_bytes(vrl_device *device, uint64_t *out_bytes)
     if (!device || !out_bytes)
         return FAIL_NULL();
     return device->ops->free_bytes(device, out_bytes);
+}
+
+vrl_status vrl_device_own_bytes(vrl_device *device, uint64_t *out_bytes)
+{
+    if (!device || !out_bytes)
+        return FAIL_NULL();
+    device_processes all = {0};
+    /* Any call on the default stream makes the context. */
+    vrl_status status =
+        device->streams ? device->streams->is_capturing(device, NULL, &(bool){0}) : VRL_OK;
+    if (status == VRL_OK)
+        status = device->ops->list_processes(device, &all);
+    uint64_t bytes = DEVICE_UNKNOWN_BYTES;
+    for (size_t i = 0; i < all.count; i++)
+        bytes = all.items[i].pid == (uint32_t)getpid() ? all.items[i].used_bytes : bytes;
+    free(all.items);
+    if (status == VRL_OK && bytes == DEVICE_UNKNOWN_BYTES)
+        return FAIL(VRL_E_UNSUPPORTED, "the driver does not show this process's use of the card");
+    if (status == VRL_OK)
+        *out_bytes = bytes;
+    return status;
+}
+
+vrl_status device_check_not_capturing(vrl_device *device, vrl_stream stream)
+{
+    bool is_capturing = false;
+    vrl_status status =
+        device->streams ? device->streams->is_capturing(device, stream, &is_capturing) : VRL_OK;
+    return is_capturing ? FAIL(VRL_E_BUSY, "the stream is being captured into a graph") : status;
 }
 
 vrl_status vrl_device_write(vrl_device *device, void *to, const void *from, uint64_t bytes)

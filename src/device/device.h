@@ -128,6 +128,9 @@ struct vrl_device {
     bool is_unified;
 };
 
+/* VRL_E_BUSY if it is. */
+vrl_status device_check_not_capturing(vrl_device *device, vrl_stream stream);
+
 /* It owns its devices. */
 typedef ARRAY(vrl_device *) device_list;
 

@@ -163,3 +163,16 @@ vrl_status vrl_heap_trim(vrl_heap *heap, uint64_t keep_bytes, uint64_t timeout_n
     }
     return heap_unlock(heap, status);
 }
+
+vrl_status vrl_heap_follow(vrl_heap *heap, uint64_t timeout_ns)
+{
+    charge_share share;
+    vrl_status status = heap_lock(heap);
+    if (status != VRL_OK)
+        return status;
+    uint64_t held_bytes = heap->account.held_bytes;
+    status = heap_unlock(heap, account_read_share(&heap->account, &share));
+    return status == VRL_OK && share.bytes < held_bytes
+               ? vrl_heap_trim(heap, share.bytes, timeout_ns)
+               : status;
+}

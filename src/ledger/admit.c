@@ -37,9 +37,11 @@ static bool has_rival_bid(const scan *claims, vrl_lease_id own_id)
 static vrl_status decide(bid *self, const claim *wish)
 {
     books in = survey_books(self->view);
+    self->met_rival = has_rival_bid(&self->view->scan, wish->rank.id);
+    if (!self->heeds_queue && wish->flags & CLAIM_ELASTIC)
+        return policy_borrow(&in, wish, &self->result);
     if (!self->heeds_queue)
         in.waiter_count = 0;
-    self->met_rival = has_rival_bid(&self->view->scan, wish->rank.id);
     return policy_decide(&in, wish, &self->result);
 }
 
@@ -62,9 +64,11 @@ static vrl_status decide_or_read_on(bid *self, const claim *wish)
     return decide(self, wish);
 }
 
-/* Names do not say whose a lease is. */
+/* Names do not say whose a lease is, nor which waiters would fit beside the floors. */
 static scan_depth depth_for_checking(const claim *wish)
 {
+    if (wish->flags & CLAIM_ELASTIC)
+        return SCAN_RECORDS;
     for (unsigned i = 0; i < wish->count; i++)
         if (card_has_quota(&wish->cards[i]))
             return SCAN_RECORDS;

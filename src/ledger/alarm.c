@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "base/file.h"
+#include "ledger/keep.h"
 #include "ledger/record.h"
 
 #include <errno.h>
@@ -10,9 +11,6 @@
 #include <stdalign.h>
 #include <sys/inotify.h>
 #include <unistd.h>
-
-/* No writes, or every heartbeat would wake every watcher. */
-#define WATCHED_EVENTS (IN_DELETE | IN_MOVED_FROM | IN_CLOSE_WRITE | IN_EXCL_UNLINK | IN_ONLYDIR)
 
 waiter_alarm alarm_make(vrl_ledger *ledger)
 {
@@ -53,7 +51,7 @@ alarm_state alarm_watch_folder(waiter_alarm *self)
     if (self->watch_fd < 0)
         self->watch_fd = private_adopt(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
     /* Adding it again changes nothing, unless the folder has been replaced. */
-    int watch = inotify_add_watch(self->watch_fd, self->ledger->folder, WATCHED_EVENTS);
+    int watch = inotify_add_watch(self->watch_fd, self->ledger->folder, ALARM_EVENTS);
     if (watch == self->watch)
         return watch < 0 ? ALARM_BROKEN : ALARM_SET;
     stop_watching(self);
@@ -83,7 +81,7 @@ alarm_state alarm_follow(waiter_alarm *self, int folder_fd, vrl_lease_id leader_
     return self->leader_fd >= 0 ? ALARM_SET : ALARM_BROKEN;
 }
 
-static alarm_event read_events(int watch_fd)
+alarm_event alarm_read_events(int watch_fd)
 {
     alignas(struct inotify_event) char events[4096];
     alarm_event strongest = ALARM_QUIET;
@@ -96,7 +94,8 @@ static alarm_event read_events(int watch_fd)
             const struct inotify_event *event = (const struct inotify_event *)(void *)(events + at);
             at += (ssize_t)(sizeof *event + event->len);
             if (event->len > 0 && !record_name_starts(event->name, RECORD_HOLDER_PREFIX) &&
-                !record_name_starts(event->name, RECORD_WAITER_PREFIX))
+                !record_name_starts(event->name, RECORD_WAITER_PREFIX) &&
+                !record_name_starts(event->name, KEEP_PREFIX))
                 continue;
             if (event->mask & IN_CLOSE_WRITE)
                 strongest = ALARM_CLOSING;
@@ -125,7 +124,7 @@ alarm_event alarm_sleep(waiter_alarm *self, int own_bell_fd, uint64_t ns)
         private_close(&self->leader_fd);
         return ALARM_CHANGE;
     }
-    return sources[0].revents ? read_events(self->watch_fd) : ALARM_QUIET;
+    return sources[0].revents ? alarm_read_events(self->watch_fd) : ALARM_QUIET;
 }
 
 void alarm_ring(int folder_fd, const claim_name *own)

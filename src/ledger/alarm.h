@@ -4,6 +4,9 @@
 
 #include "ledger/ledger.h"
 
+/* No writes, or every heartbeat would wake every watcher. */
+#define ALARM_EVENTS (IN_DELETE | IN_MOVED_FROM | IN_CLOSE_WRITE | IN_EXCL_UNLINK | IN_ONLYDIR)
+
 typedef struct waiter_alarm {
     vrl_ledger *ledger;
     int watch_fd;
@@ -34,6 +37,9 @@ alarm_state alarm_follow(waiter_alarm *self, int folder_fd, vrl_lease_id leader_
 
 /* `own_bell_fd`, or -1, is how `vramlet cancel` wakes us. */
 alarm_event alarm_sleep(waiter_alarm *self, int own_bell_fd, uint64_t ns);
+
+/* Empties an inotify descriptor, and returns the strongest event that is about a claim. */
+alarm_event alarm_read_events(int watch_fd);
 
 /* Wakes the watchers after a change that removed no file. */
 void alarm_ring(int folder_fd, const claim_name *own);

@@ -3,6 +3,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "ledger/elastic.h"
 #include "ledger/job.h"
 #include "ledger/lease.h"
 
@@ -35,8 +36,49 @@ uint64_t charge_room_bytes(vrl_ledger *ledger, vrl_lease_id id)
     ledger_lock(ledger);
     const holding *lease = lease_find(ledger, id);
     uint64_t bytes = lease ? room_of(lease->claim) : 0;
+    if (lease && lease->claim->flags & CLAIM_ELASTIC)
+        bytes = max_u64(bytes, sub_or_zero(lease->gauge.looks ? lease->gauge.target_bytes
+                                                              : lease->claim->ceiling_bytes,
+                                           lease->claim->cards[0].reported_bytes));
     ledger_unlock(ledger);
     return bytes;
+}
+
+vrl_status charge_read_share(vrl_ledger *ledger, vrl_lease_id id, uint64_t own_bytes,
+                             charge_share *out)
+{
+    holding *lease;
+    vrl_status status = lease_lock(ledger, id, &lease);
+    if (status != VRL_OK)
+        return status;
+    bool is_elastic = lease->claim->flags & CLAIM_ELASTIC;
+    if (is_elastic)
+        status = elastic_refresh(ledger, lease);
+    const claim_card *card = &lease->claim->cards[0];
+    uint64_t target_bytes = is_elastic ? lease->gauge.target_bytes : card->budget_bytes;
+    *out = (charge_share){sub_or_zero(target_bytes + own_bytes, card->reported_bytes),
+                          lease->gauge.looks};
+    ledger_unlock(ledger);
+    return status;
+}
+
+static vrl_status borrow(vrl_ledger *ledger, holding *lease, uint64_t bytes)
+{
+    uint64_t use_bytes = lease->claim->cards[0].reported_bytes;
+    if (use_bytes + bytes > lease->claim->ceiling_bytes)
+        return FAIL(VRL_E_DEVICE_OOM, "the lease's ceiling of %s has %s left",
+                    SIZE_TEXT(lease->claim->ceiling_bytes),
+                    SIZE_TEXT(sub_or_zero(lease->claim->ceiling_bytes, use_bytes)));
+    vrl_status status = lease_ask_for_more(ledger, lease, use_bytes + bytes);
+    if (status != VRL_OK)
+        return vrl_error_shortfall()
+                   ? FAIL(VRL_E_DEVICE_OOM, "the lease cannot borrow %s more now: %s",
+                          SIZE_TEXT(bytes), vrl_error_message())
+                   : status;
+    status = lease_report(ledger, lease, use_bytes + bytes);
+    if (status != VRL_OK)
+        lease_give_back(ledger, lease, use_bytes);
+    return status;
 }
 
 vrl_status charge_add(vrl_ledger *ledger, vrl_lease_id id, uint64_t bytes)
@@ -47,6 +89,8 @@ vrl_status charge_add(vrl_ledger *ledger, vrl_lease_id id, uint64_t bytes)
     if (!lease || claim_is_expired(lease->claim, clock_now_ns()))
         status =
             FAIL(VRL_E_DEVICE_OOM, "lease %" PRIu64 " has %s", id, lease ? "expired" : "ended");
+    else if (bytes > room_of(lease->claim) && lease->claim->flags & CLAIM_ELASTIC)
+        status = borrow(ledger, lease, bytes);
     else if (bytes > room_of(lease->claim))
         status =
             FAIL(VRL_E_DEVICE_OOM, "the lease of %s has %s left",
@@ -64,10 +108,8 @@ void charge_refund(vrl_ledger *ledger, vrl_lease_id id, uint64_t bytes)
     ledger_lock(ledger);
     holding *lease = lease_find(ledger, id);
     if (lease) {
-        uint64_t use_bytes = lease->claim->cards[0].reported_bytes - bytes;
         lease->region_bytes -= bytes;
-        if (lease_report(ledger, lease, use_bytes) != VRL_OK)
-            lease->claim->cards[0].reported_bytes = use_bytes;
+        lease_give_back(ledger, lease, lease->claim->cards[0].reported_bytes - bytes);
     }
     ledger_unlock(ledger);
 }

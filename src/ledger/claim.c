@@ -136,3 +136,15 @@ uint64_t claim_charge_bytes(const claim *self, const claim_card *card, uint64_t 
     return max_u64(claim_held_bytes(self, card, now_ns),
                    claim_is_bidding(self, now_ns) ? card->bid_bytes : 0);
 }
+
+bool claim_yields(const claim *self, uint64_t now_ns)
+{
+    return self->flags & CLAIM_ELASTIC && claim_is_granted(self) &&
+           !claim_is_expired(self, now_ns) && !claim_is_silent(self, now_ns) &&
+           !(self->asked_since_ns && sub_or_zero(now_ns, self->asked_since_ns) > SILENCE_NS);
+}
+
+uint64_t claim_firm_bytes(const claim *self, const claim_card *card, uint64_t now_ns)
+{
+    return claim_yields(self, now_ns) ? self->floor_bytes : claim_charge_bytes(self, card, now_ns);
+}

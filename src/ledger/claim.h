@@ -9,7 +9,8 @@
 
 #define MAX_CARDS 16
 
-/* A waiter with no heartbeat for this long is taken to be stopped. */
+/* A waiter or an elastic holder with no heartbeat for this long is taken to be stopped. It is also
+ * how long such a holder has to shrink. */
 #define SILENCE_NS (3 * SECOND)
 /* A bid that is not settled in this time is void: its bidder was stopped half-way. */
 #define BID_NS SECOND
@@ -23,6 +24,9 @@ enum {
     CLAIM_ESCAPED = 1U << 4,        /* one of them uses a card without the preload */
     CLAIM_REPORTS_USE = 1U << 5,    /* reported_bytes has been set */
     CLAIM_WATCHES_DRIVER = 1U << 6, /* it also yields to programs that have no lease */
+    CLAIM_ELASTIC = 1U << 7,        /* its budget floats from a floor to a ceiling */
+    CLAIM_HAS_NO_DEVICE = 1U
+        << 8, /* its ledger was opened by UUID, so keep-free does not bind it */
 };
 
 typedef struct claim_rank {
@@ -64,6 +68,12 @@ typedef struct claim {
     uint64_t expiry_unix_ns;
     uint64_t need; /* how many of the cards a waiter wants */
     char task[VRL_MAX_TASK_BYTES + 1];
+
+    /* Stored only with CLAIM_ELASTIC. */
+    uint64_t floor_bytes;
+    uint64_t ceiling_bytes;
+    uint64_t step_bytes;
+    uint64_t asked_since_ns; /* since when it has known that it is above its target, or 0 */
 
     /* These two are not stored. */
     int64_t uid;
@@ -116,5 +126,10 @@ bool claim_is_granted(const claim *self);
 /* What a holder has of a card; and that, or its bid if it is more. */
 uint64_t claim_held_bytes(const claim *self, const claim_card *card, uint64_t now_ns);
 uint64_t claim_charge_bytes(const claim *self, const claim_card *card, uint64_t now_ns);
+
+/* Whether it is elastic, and can be counted on to shrink. */
+bool claim_yields(const claim *self, uint64_t now_ns);
+/* Its floor if it yields, else its charge. */
+uint64_t claim_firm_bytes(const claim *self, const claim_card *card, uint64_t now_ns);
 
 #endif

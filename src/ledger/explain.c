@@ -26,14 +26,25 @@ void user_name(int64_t uid, char out[USER_NAME_BYTES])
         snprintf(out, USER_NAME_BYTES, "%" PRId64, uid);
 }
 
-static void name_claim(const claim *who, uint64_t bytes, bool names_users, char *out)
+static const char *kind_of(const claim *who, uint64_t bytes, uint64_t now_ns)
+{
+    if (!(who->flags & CLAIM_ELASTIC))
+        return who->flags & CLAIM_SERVICE ? ", a service" : "";
+    if (bytes <= who->floor_bytes)
+        return ", elastic, at its floor";
+    return claim_yields(who, now_ns) ? ", elastic: it shrinks for a claim that waits and would fit"
+                                     : ", elastic, but not answering";
+}
+
+static void name_claim(const claim *who, uint64_t bytes, uint64_t now_ns, bool names_users,
+                       char *out)
 {
     char user[USER_NAME_BYTES] = "";
     if (names_users)
         user_name(who->uid, user);
     text_append(out, EXPLANATION_BYTES, "%.40s (%s%s%s%s, id %" PRIu64 ")",
                 who->is_damaged ? "a damaged record" : who->task, user, *user ? ", " : "",
-                SIZE_TEXT(bytes), who->flags & CLAIM_SERVICE ? ", a service" : "", who->rank.id);
+                SIZE_TEXT(bytes), kind_of(who, bytes, now_ns), who->rank.id);
 }
 
 static void name_largest_holders(const survey *view, const claim *wish, uint32_t key,
@@ -58,7 +69,7 @@ static void name_largest_holders(const survey *view, const claim *wish, uint32_t
     }
     for (size_t i = 0; i < min_u64(count, MAX_NAMED_HOLDERS); i++) {
         text_append(out, EXPLANATION_BYTES, i ? ", " : "; held by ");
-        name_claim(largest[i].who, largest[i].bytes, names_users, out);
+        name_claim(largest[i].who, largest[i].bytes, view->scan.now_ns, names_users, out);
     }
     if (count > MAX_NAMED_HOLDERS)
         text_append(out, EXPLANATION_BYTES, " and %zu more", count - MAX_NAMED_HOLDERS);
@@ -75,8 +86,8 @@ static void explain_capacity(const claim_card *card, char *out)
                     SIZE_TEXT(card->capacity_bytes), SIZE_TEXT(card->total_bytes));
 }
 
-static void explain_obstacle(const claim_card *card, const verdict *result, bool names_users,
-                             char *out)
+static void explain_obstacle(const survey *view, const claim_card *card, const verdict *result,
+                             bool names_users, char *out)
 {
     const vrl_shortfall *figures = &result->figures;
     if (figures->obstacle == VRL_OBSTACLE_CAPACITY) {
@@ -87,11 +98,16 @@ static void explain_obstacle(const claim_card *card, const verdict *result, bool
     } else if (figures->obstacle == VRL_OBSTACLE_QUEUE && result->kept_for) {
         text_append(out, EXPLANATION_BYTES, "the room is kept for the earlier waiter ");
         name_claim(result->kept_for, claim_find_card(result->kept_for, card->key)->budget_bytes,
-                   names_users, out);
+                   view->scan.now_ns, names_users, out);
     } else {
         text_append(out, EXPLANATION_BYTES, "%s of the capacity of %s is reserved",
                     SIZE_TEXT(figures->reserved_bytes), SIZE_TEXT(figures->capacity_bytes));
-        if (card_room_bytes(card, figures->outside_bytes) < card->capacity_bytes)
+        keep_free kept = survey_keep_free(view, card->key);
+        if (card_room_bytes(card, keep_set_aside_bytes(kept)) <
+            card_room_bytes(card, figures->outside_bytes))
+            text_append(out, EXPLANATION_BYTES, ", and %s is kept free (see vramlet keep-free)",
+                        SIZE_TEXT(kept.bytes));
+        else if (card_room_bytes(card, figures->outside_bytes) < card->capacity_bytes)
             text_append(out, EXPLANATION_BYTES, ", and %s is in use outside the ledger",
                         SIZE_TEXT(figures->outside_bytes));
         text_append(out, EXPLANATION_BYTES, " (%s short)",
@@ -106,7 +122,7 @@ void explain(const survey *view, const claim *wish, const verdict *result, bool 
     char raw[EXPLANATION_BYTES] = "";
     text_append(raw, sizeof raw, "%s was asked of %.13s, but ",
                 SIZE_TEXT(result->figures.budget_bytes), card->uuid);
-    explain_obstacle(card, result, names_users, raw);
+    explain_obstacle(view, card, result, names_users, raw);
     if (!result->figures.can_never_fit)
         name_largest_holders(view, wish, card->key, names_users, raw);
     text_for_terminal(raw, out, EXPLANATION_BYTES);

@@ -21,7 +21,8 @@ holding holding_make(claim *own, holding_role role)
                      .role = role,
                      .name = claim_name_of(own, role == ROLE_WAITER),
                      .fd = -1,
-                     .bell_fd = -1};
+                     .bell_fd = -1,
+                     .gauge = GAUGE_CLOSED};
 }
 
 static bool write_claim(int fd, const claim *own)
@@ -215,6 +216,7 @@ void holding_close(holding *self)
         seat_leave(self->fd);
     private_close(&self->fd);
     private_close(&self->bell_fd);
+    gauge_close(&self->gauge);
     free(self->claim);
     self->claim = NULL;
 }

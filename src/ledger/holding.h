@@ -3,6 +3,7 @@
 #define VRL_LEDGER_HOLDING_H
 
 #include "ledger/claim.h"
+#include "ledger/gauge.h"
 
 typedef enum holding_role {
     ROLE_WAITER,
@@ -24,6 +25,7 @@ typedef struct holding {
     int fd;
     /* A waiter's pipe. Nothing is sent: those behind it wake when it closes. */
     int bell_fd;
+    gauge gauge; /* an elastic holder's */
 } holding;
 
 /* Takes over `own`. Nothing is published yet. */

@@ -3,6 +3,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/units.h"
 #include "ledger/admit.h"
 #include "ledger/alarm.h"
 #include "ledger/explain.h"
@@ -52,6 +53,13 @@ vrl_status lease_publish(vrl_ledger *ledger, holding *lease, bool has_shrunk)
     return status;
 }
 
+static void note_answer(holding *lease)
+{
+    const claim_card *card = &lease->claim->cards[0];
+    if (max_u64(card->budget_bytes, card->reported_bytes) <= lease->gauge.target_bytes)
+        lease->claim->asked_since_ns = 0;
+}
+
 /* Sets one of the claim's figures, and puts the old one back if that cannot be published. */
 static vrl_status change(vrl_ledger *ledger, holding *lease, uint64_t *figure, uint64_t bytes)
 {
@@ -60,6 +68,7 @@ static vrl_status change(vrl_ledger *ledger, holding *lease, uint64_t *figure, u
     uint64_t held_before = claim_held_bytes(own, &own->cards[0], now);
     uint64_t before = *figure;
     *figure = bytes;
+    note_answer(lease);
     bool has_shrunk = claim_held_bytes(own, &own->cards[0], now) < held_before;
     vrl_status status = lease_publish(ledger, lease, has_shrunk);
     if (status != VRL_OK)
@@ -78,7 +87,20 @@ vrl_status lease_report(vrl_ledger *ledger, holding *lease, uint64_t use_bytes)
     return status;
 }
 
-static vrl_status ask_for_more(vrl_ledger *ledger, holding *lease, uint64_t budget_bytes)
+void lease_give_back(vrl_ledger *ledger, holding *lease, uint64_t use_bytes)
+{
+    claim *own = lease->claim;
+    claim_card *card = &own->cards[0];
+    uint64_t now = clock_now_ns();
+    uint64_t held_before = claim_held_bytes(own, card, now);
+    card->reported_bytes = use_bytes;
+    if (own->flags & CLAIM_ELASTIC)
+        card->budget_bytes = min_u64(card->budget_bytes, max_u64(own->floor_bytes, use_bytes));
+    note_answer(lease);
+    (void)lease_publish(ledger, lease, claim_held_bytes(own, card, now) < held_before);
+}
+
+vrl_status lease_ask_for_more(vrl_ledger *ledger, holding *lease, uint64_t budget_bytes)
 {
     survey view = survey_make(ledger);
     verdict result;
@@ -109,7 +131,7 @@ vrl_status lease_renew(vrl_ledger *ledger, holding *lease)
         if (status != VRL_OK)
             return status;
     }
-    return ask_for_more(ledger, lease, 0);
+    return lease_ask_for_more(ledger, lease, 0);
 }
 
 static void forget(vrl_ledger *ledger, holding *lease)
@@ -158,10 +180,17 @@ vrl_status vrl_ledger_resize(vrl_ledger *ledger, vrl_lease_id id, uint64_t budge
         status = lease_lock(ledger, id, &lease);
     if (status != VRL_OK)
         return status;
+    const claim *own = lease->claim;
     claim_card *card = &lease->claim->cards[0];
-    status = budget_bytes <= card->budget_bytes
-                 ? change(ledger, lease, &card->budget_bytes, budget_bytes)
-                 : ask_for_more(ledger, lease, budget_bytes);
+    if (own->flags & CLAIM_ELASTIC &&
+        (budget_bytes < own->floor_bytes || budget_bytes > own->ceiling_bytes))
+        status = FAIL(VRL_E_INVALID, "%s is not from the lease's floor of %s to its ceiling of %s",
+                      SIZE_TEXT(budget_bytes), SIZE_TEXT(own->floor_bytes),
+                      SIZE_TEXT(own->ceiling_bytes));
+    else
+        status = budget_bytes <= card->budget_bytes
+                     ? change(ledger, lease, &card->budget_bytes, budget_bytes)
+                     : lease_ask_for_more(ledger, lease, budget_bytes);
     ledger_unlock(ledger);
     return status;
 }

@@ -17,6 +17,10 @@ vrl_status lease_lock(vrl_ledger *ledger, vrl_lease_id id, holding **out);
 vrl_status lease_publish(vrl_ledger *ledger, holding *lease, bool has_shrunk);
 
 vrl_status lease_report(vrl_ledger *ledger, holding *lease, uint64_t use_bytes);
+vrl_status lease_ask_for_more(vrl_ledger *ledger, holding *lease, uint64_t budget_bytes);
+/* Lowers the use, and an elastic lease's budget with it. If that cannot be written now, the next
+ * write carries it. */
+void lease_give_back(vrl_ledger *ledger, holding *lease, uint64_t use_bytes);
 vrl_status lease_renew(vrl_ledger *ledger, holding *lease);
 
 /* Gives up the keeper's seat. The lease ends, unless processes of its job still have seats: then

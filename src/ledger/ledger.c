@@ -67,6 +67,7 @@ static void add_card(vrl_ledger *self, vrl_device *device)
     card->capacity_bytes = min_u64(share_of(device->total_bytes, ppm),
                                    sub_or_zero(device->total_bytes, device->driver_bytes));
     card->quota_bytes = share_of(card->capacity_bytes, self->settings.quota_ppm);
+    self->has_no_device = !device->ops;
     self->drivers[self->count++] = device->ops && !device->is_host ? device : NULL;
 }
 

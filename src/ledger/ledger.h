@@ -16,6 +16,7 @@ struct vrl_ledger {
     claim_card cards[MAX_CARDS];    /* what each claim on them starts from */
     vrl_device *drivers[MAX_CARDS]; /* NULL where nothing but leases is known of a card */
     vrl_device *owned_device;
+    bool has_no_device; /* it was opened by UUID */
     profile profile;
 
     /* Take it with ledger_lock(). It guards the rest, and is never held while waiting for room. */

@@ -45,7 +45,10 @@ static vrl_reservation describe(const claim *who, const claim_card *card)
                              .budget_bytes = card->budget_bytes,
                              .start_unix_ns = (int64_t)who->start_unix_ns,
                              .priority = who->rank.priority,
-                             .flags = (who->flags & CLAIM_SERVICE ? VRL_RESERVATION_SERVICE : 0U) |
+                             .floor_bytes = who->floor_bytes,
+                             .ceiling_bytes = who->ceiling_bytes,
+                             .flags = (who->flags & CLAIM_ELASTIC ? VRL_RESERVATION_ELASTIC : 0U) |
+                                      (who->flags & CLAIM_SERVICE ? VRL_RESERVATION_SERVICE : 0U) |
                                       (who->is_damaged ? VRL_RESERVATION_DAMAGED : 0U)};
 }
 
@@ -83,14 +86,29 @@ static vrl_status add_row(vrl_listing *listing, const claim *who, vrl_reservatio
     return ARRAY_PUSH(&listing->rows, next) ? VRL_OK : FAIL_HOST_OOM();
 }
 
-static vrl_status add_holders(vrl_listing *listing, const scan *claims, uint32_t key)
+static vrl_status add_target(const books *in, const claim *who, vrl_reservation *shown)
 {
+    vrl_status status = policy_target(in, who, &shown->target_bytes);
+    if (!claim_yields(who, in->now_ns) &&
+        claim_held_bytes(who, &who->cards[0], in->now_ns) > shown->target_bytes)
+        shown->flags |= VRL_RESERVATION_OVERDUE;
+    return status;
+}
+
+static vrl_status add_holders(vrl_listing *listing, survey *view, uint32_t key)
+{
+    books in = survey_books(view);
     vrl_status status = VRL_OK;
-    for (size_t i = 0; i < claims->holders.count && status == VRL_OK; i++) {
-        const claim *holder = claims->holders.items[i];
+    for (size_t i = 0; i < in.holder_count && status == VRL_OK; i++) {
+        const claim *holder = in.holders[i];
         const claim_card *card = claim_find_card(holder, key);
-        if (card && claim_is_granted(holder))
-            status = add_row(listing, holder, describe_holder(holder, card, claims->now_ns));
+        if (!card || !claim_is_granted(holder))
+            continue;
+        vrl_reservation shown = describe_holder(holder, card, in.now_ns);
+        if (holder->flags & CLAIM_ELASTIC)
+            status = add_target(&in, holder, &shown);
+        if (status == VRL_OK)
+            status = add_row(listing, holder, shown);
     }
     return status;
 }
@@ -123,7 +141,7 @@ vrl_status listing_make(survey *view, uint32_t key, bool of_waiters, vrl_listing
     if (!listing)
         return FAIL_HOST_OOM();
     vrl_status status =
-        of_waiters ? add_waiters(listing, view, key) : add_holders(listing, &view->scan, key);
+        of_waiters ? add_waiters(listing, view, key) : add_holders(listing, view, key);
     if (status != VRL_OK) {
         vrl_listing_free(listing);
         return status;

@@ -7,7 +7,8 @@
 /* Whether `leader`, ranked ahead, can start whenever `self` could. */
 static bool always_goes_first(const claim *leader, const claim *self)
 {
-    if (leader->need > self->need || leader->flags & CLAIM_WATCHES_DRIVER & ~self->flags)
+    if (leader->need > self->need || leader->flags & CLAIM_WATCHES_DRIVER & ~self->flags ||
+        self->flags & CLAIM_HAS_NO_DEVICE & ~leader->flags)
         return false;
     for (const claim_card *mine = self->cards; mine < self->cards + self->count; mine++) {
         const claim_card *theirs = claim_find_card(leader, mine->key);

@@ -9,15 +9,9 @@ typedef struct card_sums {
     uint32_t key;
     uint64_t capacity_bytes; /* as the latest claim read has it; 0 before that */
     uint64_t held_bytes;
-    uint64_t service_bytes;
+    uint64_t lasting_bytes; /* of services, and what elastic holders will not give back */
     uint64_t planned_bytes; /* for waiters ahead that are about to start */
 } card_sums;
-
-typedef struct placement {
-    const claim *owner;
-    uint32_t key;
-    uint64_t bytes;
-} placement;
 
 /* A waiter with nobody ahead on its cards. One that waits only for its user's own jobs to end is
  * first for that user alone. */
@@ -31,7 +25,8 @@ typedef struct plan {
     const books *in;
     const claim *asker;
     ARRAY(card_sums) cards;
-    ARRAY(placement) placed;
+    bool is_on_floors; /* the asker is a holder, and it and the others that yield have shrunk */
+    placements placed;
     ARRAY(first_waiter) firsts;
     bool is_out_of_memory;
     card_sums spare; /* stands in when memory runs out */
@@ -41,23 +36,27 @@ typedef struct plan {
 typedef struct filter {
     uint32_t key;
     const claim *same_user_as; /* NULL: every user's */
-    const claim *outlasting;   /* NULL: all; else services, and claims ranked behind this one */
+    const claim
+        *outlasting; /* NULL: all; else those that last, and claims ranked behind this one */
 } filter;
 
 static bool matches(const filter *which, const claim *owner)
 {
     if (which->same_user_as && owner->uid != which->same_user_as->uid)
         return false;
-    return !which->outlasting || owner->flags & CLAIM_SERVICE ||
+    return !which->outlasting || owner->flags & (CLAIM_SERVICE | CLAIM_ELASTIC) ||
            rank_compare(&owner->rank, &which->outlasting->rank) > 0;
 }
 
-static uint64_t charge_of(const plan *self, const claim *holder, uint32_t key)
+static uint64_t charge_of(const plan *self, const claim *holder, uint32_t key, bool in_the_end)
 {
     const claim_card *card = claim_find_card(holder, key);
-    if (!card || rank_compare(&holder->rank, &self->asker->rank) == 0)
+    if (!card)
         return 0;
-    return claim_charge_bytes(holder, card, self->in->now_ns);
+    if (rank_compare(&holder->rank, &self->asker->rank) == 0)
+        return self->is_on_floors ? self->asker->floor_bytes : 0;
+    return self->is_on_floors || in_the_end ? claim_firm_bytes(holder, card, self->in->now_ns)
+                                            : claim_charge_bytes(holder, card, self->in->now_ns);
 }
 
 static uint64_t sum(const plan *self, filter which)
@@ -65,7 +64,7 @@ static uint64_t sum(const plan *self, filter which)
     uint64_t bytes = 0;
     for (size_t i = 0; i < self->in->holder_count; i++)
         if (matches(&which, self->in->holders[i]))
-            bytes += charge_of(self, self->in->holders[i], which.key);
+            bytes += charge_of(self, self->in->holders[i], which.key, which.outlasting);
     for (size_t i = 0; i < self->placed.count; i++)
         if (self->placed.items[i].key == which.key && matches(&which, self->placed.items[i].owner))
             bytes += self->placed.items[i].bytes;
@@ -80,9 +79,10 @@ static card_sums *sums_of(plan *self, uint32_t key)
             return &self->cards.items[i];
     card_sums sums = {.key = key};
     for (size_t i = 0; i < self->in->holder_count; i++) {
-        uint64_t bytes = charge_of(self, self->in->holders[i], key);
-        sums.held_bytes += bytes;
-        sums.service_bytes += self->in->holders[i]->flags & CLAIM_SERVICE ? bytes : 0;
+        const claim *holder = self->in->holders[i];
+        sums.held_bytes += charge_of(self, holder, key, false);
+        if (holder->flags & (CLAIM_SERVICE | CLAIM_ELASTIC))
+            sums.lasting_bytes += charge_of(self, holder, key, true);
     }
     if (ARRAY_PUSH(&self->cards, sums))
         return &self->cards.items[self->cards.count - 1];
@@ -90,19 +90,21 @@ static card_sums *sums_of(plan *self, uint32_t key)
     return &self->spare;
 }
 
-static uint64_t outside_of(const plan *self, const claim *waiter, const claim_card *card)
+static uint64_t outside_of(const books *in, const claim *waiter, const claim_card *card)
 {
     if (!(waiter->flags & CLAIM_WATCHES_DRIVER))
         return 0;
-    for (size_t i = 0; i < self->in->outside_count; i++)
-        if (self->in->outside[i].key == card->key)
-            return self->in->outside[i].bytes;
+    for (size_t i = 0; i < in->outside_count; i++)
+        if (in->outside[i].key == card->key)
+            return in->outside[i].bytes;
     return card->outside_bytes;
 }
 
-static uint64_t room_of(const plan *self, const claim *waiter, const claim_card *card)
+uint64_t books_room_bytes(const books *in, const claim *self, const claim_card *card)
 {
-    return card_room_bytes(card, outside_of(self, waiter, card));
+    keep_free kept =
+        keep_largest(in->keeps, self->flags & CLAIM_HAS_NO_DEVICE ? 0 : in->keep_count, card->key);
+    return card_room_bytes(card, max_u64(outside_of(in, self, card), keep_set_aside_bytes(kept)));
 }
 
 static bool is_within_quota(const plan *self, const claim *waiter, const claim_card *card,
@@ -124,7 +126,7 @@ static bool will_fit(const plan *self, const claim *first)
     unsigned fitting = 0;
     for (const claim_card *card = first->cards; card < first->cards + first->count; card++)
         fitting += sum(self, (filter){card->key, NULL, first}) + card->budget_bytes <=
-                       room_of(self, first, card) &&
+                       books_room_bytes(self->in, first, card) &&
                    is_within_quota(self, first, card, first);
     return fitting >= first->need;
 }
@@ -150,20 +152,22 @@ static vrl_shortfall measure(plan *self, const claim *waiter, const claim_card *
     card_sums *sums = sums_of(self, card->key);
     sums->capacity_bytes = card->capacity_bytes;
     uint64_t budget = card->budget_bytes;
-    uint64_t room = room_of(self, waiter, card);
+    uint64_t room = books_room_bytes(self->in, waiter, card);
     vrl_shortfall figures = {.budget_bytes = budget,
                              .reserved_bytes = sums->held_bytes,
                              .capacity_bytes = card->capacity_bytes,
                              .available_bytes = sub_or_zero(room, sums->held_bytes),
-                             .outside_bytes = outside_of(self, waiter, card)};
+                             .outside_bytes = outside_of(self->in, waiter, card)};
     if (budget > card->capacity_bytes)
         figures.obstacle = VRL_OBSTACLE_CAPACITY;
-    else if (sums->service_bytes + budget > card->capacity_bytes)
+    else if (sums->lasting_bytes + budget > card->capacity_bytes)
         figures.obstacle = VRL_OBSTACLE_SERVICES;
     else if (sums->held_bytes + budget > card->capacity_bytes)
         figures.obstacle = VRL_OBSTACLE_LEASES;
     else if (sums->held_bytes + budget > room)
-        figures.obstacle = VRL_OBSTACLE_OUTSIDE;
+        figures.obstacle = room < card_room_bytes(card, figures.outside_bytes)
+                               ? VRL_OBSTACLE_KEEP_FREE
+                               : VRL_OBSTACLE_OUTSIDE;
     else if (!is_within_quota(self, waiter, card, NULL))
         figures.obstacle = VRL_OBSTACLE_QUOTA;
     else if (sums->held_bytes + sums->planned_bytes + budget > room)
@@ -264,10 +268,10 @@ static void leave_waiting(plan *self, const claim *waiter, verdict *result)
     unsigned beside_outside = 0;
     unsigned within_quota = 0;
     for (const claim_card *card = waiter->cards; card < waiter->cards + waiter->count; card++) {
-        uint64_t lasting = sums_of(self, card->key)->service_bytes + card->budget_bytes;
+        uint64_t lasting = sums_of(self, card->key)->lasting_bytes + card->budget_bytes;
         possible += card->budget_bytes <= min_u64(card->capacity_bytes, card->quota_bytes);
         beside_services += lasting <= card->capacity_bytes;
-        beside_outside += lasting <= room_of(self, waiter, card);
+        beside_outside += lasting <= books_room_bytes(self->in, waiter, card);
         within_quota += is_within_quota(self, waiter, card, NULL);
     }
     result->figures.can_never_fit = possible < waiter->need;
@@ -324,26 +328,46 @@ const claim *books_open_if_awake(const books *in, size_t index)
     return waiter && !claim_is_silent(waiter, in->now_ns) ? waiter : NULL;
 }
 
+/* Returns how many of them wait for one of the asker's cards. */
+static size_t judge_first_waiters(plan *self, size_t count)
+{
+    size_t rivals = 0;
+    for (size_t i = 0; i < count; i++) {
+        const claim_name *name = &self->in->waiters[i].name;
+        if (may_matter(self, name)) {
+            const claim *waiter = books_open_if_awake(self->in, i);
+            if (!waiter)
+                continue;
+            judge(self, waiter);
+        }
+        rivals += claim_shares_card(self->asker, name);
+    }
+    return rivals;
+}
+
+static vrl_status end_plan(plan *self)
+{
+    free(self->cards.items);
+    free(self->firsts.items);
+    return self->is_out_of_memory ? FAIL_HOST_OOM() : VRL_OK;
+}
+
 vrl_status policy_decide(const books *in, const claim *self, verdict *out)
 {
     plan state = {.in = in, .asker = self};
-    size_t place_in_queue = 1;
-    for (size_t i = 0, ahead = books_count_ahead(in, self); i < ahead; i++) {
-        const claim_name *name = &in->waiters[i].name;
-        if (may_matter(&state, name)) {
-            const claim *waiter = books_open_if_awake(in, i);
-            if (!waiter)
-                continue;
-            judge(&state, waiter);
-        }
-        place_in_queue += claim_shares_card(self, name);
-    }
+    size_t rivals = judge_first_waiters(&state, books_count_ahead(in, self));
     *out = judge(&state, self);
-    out->place = place_in_queue;
-    free(state.cards.items);
+    out->place = rivals + 1;
     free(state.placed.items);
-    free(state.firsts.items);
-    return state.is_out_of_memory ? FAIL_HOST_OOM() : VRL_OK;
+    return end_plan(&state);
+}
+
+vrl_status policy_place_on_floors(const books *in, const claim *self, placements *out)
+{
+    plan state = {.in = in, .asker = self, .is_on_floors = true};
+    judge_first_waiters(&state, in->waiter_count);
+    *out = state.placed;
+    return end_plan(&state);
 }
 
 uint64_t policy_outside_bytes(claim *const *holders, size_t count, uint32_t key,

@@ -25,6 +25,8 @@ typedef struct books {
     void *context;
     const outside_use *outside; /* for the cards whose driver was just asked */
     size_t outside_count;
+    const keep_free *keeps;
+    size_t keep_count;
     uint64_t now_ns;
     uint64_t patience_ns;
 } books;
@@ -32,6 +34,9 @@ typedef struct books {
 size_t books_count_ahead(const books *in, const claim *self);
 /* NULL also if the waiter is silent. */
 const claim *books_open_if_awake(const books *in, size_t index);
+
+/* The most that the leases on one of the claim's cards may add up to, as it sees that card. */
+uint64_t books_room_bytes(const books *in, const claim *self, const claim_card *card);
 
 typedef struct verdict {
     vrl_shortfall figures; /* with no obstacle, the claim may start */
@@ -45,6 +50,24 @@ typedef struct verdict {
 
 /* `self` wants `need` of its cards, each at its budget. What it already holds is left out. */
 vrl_status policy_decide(const books *in, const claim *self, verdict *out);
+
+typedef struct placement {
+    const claim *owner;
+    uint32_t key;
+    uint64_t bytes;
+} placement;
+
+typedef ARRAY(placement) placements;
+
+/* The waiters that would start if `self` and the holders that yield went down to their floors. The
+ * caller frees the items, also on failure. */
+vrl_status policy_place_on_floors(const books *in, const claim *self, placements *out);
+
+/* What an elastic holder should hold: its floor, and a fair share of what is spare. */
+vrl_status policy_target(const books *in, const claim *self, uint64_t *out_bytes);
+
+/* As policy_decide(), for an elastic holder that wants a larger budget. */
+vrl_status policy_borrow(const books *in, const claim *self, verdict *out);
 
 /* How a waiter learns that its turn may have come. */
 typedef struct lookout {

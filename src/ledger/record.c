@@ -45,7 +45,11 @@ static const size_t card_sizes[] = {
     offsetof(claim_card, outside_bytes),
 };
 
-_Static_assert(HEADER_BYTES + 1 + 4 + 8 * COUNT_OF(claim_words) + 1 + VRL_MAX_TASK_BYTES +
+static const size_t elastic_sizes[] = {offsetof(claim, floor_bytes), offsetof(claim, ceiling_bytes),
+                                       offsetof(claim, step_bytes)};
+
+_Static_assert(HEADER_BYTES + 1 + 4 + 8 * (COUNT_OF(claim_words) + COUNT_OF(elastic_sizes) + 1) +
+                       1 + VRL_MAX_TASK_BYTES +
                        MAX_CARDS * (DEVICE_UUID_BYTES + 8 + 8 * COUNT_OF(card_sizes)) <=
                    RECORD_BODY_BYTES,
                "the largest claim fits the body");
@@ -71,8 +75,7 @@ bool record_name_starts(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Digits and a dot. Each number has one spelling, so a name can be made again from its parts. */
-static bool parse_field(const char **cursor, uint64_t highest, uint64_t *out)
+bool record_parse_field(const char **cursor, uint64_t highest, uint64_t *out)
 {
     const char *at = *cursor;
     if (at[0] == '.' || (at[0] == '0' && at[1] != '.'))
@@ -83,7 +86,7 @@ static bool parse_field(const char **cursor, uint64_t highest, uint64_t *out)
     return *at == '.' && *out <= highest;
 }
 
-static bool parse_keys(const char *text, claim_name *out)
+bool record_parse_keys(const char *text, claim_name *out)
 {
     size_t length = strspn(text, "0123456789abcdef");
     if (text[length] || length == 0 || length % KEY_DIGITS || length / KEY_DIGITS > MAX_CARDS)
@@ -103,16 +106,16 @@ bool record_name_parse(const char *text, claim_name *out)
         return false;
     *out = (claim_name){.is_waiter = is_waiter};
     text = strchr(text, '.') + 1;
-    if (!parse_field(&text, MAX_ID, &out->rank.id))
+    if (!record_parse_field(&text, MAX_ID, &out->rank.id))
         return false;
     bool is_negative = *text == '-';
     text += is_negative;
     uint64_t magnitude;
-    if (!parse_field(&text, VRL_MAX_PRIORITY, &magnitude) || (is_negative && magnitude == 0))
+    if (!record_parse_field(&text, VRL_MAX_PRIORITY, &magnitude) || (is_negative && magnitude == 0))
         return false;
     out->rank.priority = is_negative ? -(int32_t)magnitude : (int32_t)magnitude;
-    return parse_field(&text, INT64_MAX, &out->rank.arrival_ns) &&
-           parse_field(&text, VRL_MAX_BYTES, &out->bytes) && parse_keys(text, out);
+    return record_parse_field(&text, INT64_MAX, &out->rank.arrival_ns) &&
+           record_parse_field(&text, VRL_MAX_BYTES, &out->bytes) && record_parse_keys(text, out);
 }
 
 static unsigned char *put_number(unsigned char *at, uint64_t value, size_t bytes)
@@ -150,6 +153,11 @@ size_t record_encode(const claim *self, unsigned char out[RECORD_BODY_BYTES])
         at = put_number(put_text(at, card->uuid), card->parent_id, 8);
         for (size_t i = 0; i < COUNT_OF(card_sizes); i++)
             at = put_number(at, word_at(card, card_sizes[i]), 8);
+    }
+    if (self->flags & CLAIM_ELASTIC) {
+        for (size_t i = 0; i < COUNT_OF(elastic_sizes); i++)
+            at = put_number(at, word_at(self, elastic_sizes[i]), 8);
+        at = put_number(at, self->asked_since_ns, 8);
     }
     size_t length = (size_t)(at - out);
     put_number(mempcpy(out, MAGIC, strlen(MAGIC)), FORMAT_VERSION, 2);
@@ -209,7 +217,13 @@ static void take_claim(reader *in, claim *self)
             take_word(in, VRL_MAX_BYTES, card, card_sizes[i]);
         card->key = card_key(card->uuid, card->parent_id);
     }
-    in->is_whole &= self->need >= 1 && self->need <= self->count;
+    if (self->flags & CLAIM_ELASTIC) {
+        for (size_t i = 0; i < COUNT_OF(elastic_sizes); i++)
+            take_word(in, VRL_MAX_BYTES, self, elastic_sizes[i]);
+        take_word(in, INT64_MAX, self, offsetof(claim, asked_since_ns));
+    }
+    in->is_whole &=
+        self->need >= 1 && self->need <= self->count && self->floor_bytes <= self->ceiling_bytes;
 }
 
 vrl_status record_decode(const unsigned char *bytes, size_t length, claim **out)

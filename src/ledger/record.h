@@ -25,6 +25,11 @@ const char *record_side_name(const char *prefix, vrl_lease_id id, char out[RECOR
 bool record_name_parse(const char *text, claim_name *out);
 bool record_name_starts(const char *text, const char *prefix);
 
+/* Digits and a dot. Each number has one spelling, so a name can be made again from its parts. */
+bool record_parse_field(const char **cursor, uint64_t highest, uint64_t *out);
+/* The end of a name, into zeroed keys. */
+bool record_parse_keys(const char *text, claim_name *out);
+
 size_t record_encode(const claim *self, unsigned char out[RECORD_BODY_BYTES]);
 
 /* VRL_E_INVALID, with no message: damaged, or of a later format. VRL_E_HOST_OOM. */

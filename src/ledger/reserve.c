@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/sized.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "ledger/admit.h"
 #include "ledger/explain.h"
 #include "ledger/lease.h"
@@ -31,6 +32,12 @@ static vrl_status check_demand(const vrl_ledger *ledger, const demand *asked)
     }
     if (request->flags & ~(uint32_t)VRL_REQUEST_SERVICE)
         return FAIL(VRL_E_INVALID, "vrl_request has an unknown flag");
+    if (request->ceiling_bytes > VRL_MAX_BYTES || request->step_bytes > VRL_MAX_BYTES)
+        return FAIL(VRL_E_INVALID, "a ceiling or a step is over the limit of 128 TiB");
+    if ((request->ceiling_bytes || request->step_bytes) &&
+        request->ceiling_bytes < asked->budget_bytes[0])
+        return FAIL(VRL_E_INVALID, "the ceiling of %s is below the floor of %s",
+                    SIZE_TEXT(request->ceiling_bytes), SIZE_TEXT(asked->budget_bytes[0]));
     if (request->task && strnlen(request->task, VRL_MAX_TASK_BYTES + 1) > VRL_MAX_TASK_BYTES)
         return FAIL(VRL_E_INVALID, "the task's name is too long: the limit is %d bytes",
                     VRL_MAX_TASK_BYTES);
@@ -52,6 +59,13 @@ static claim *make_wish(const vrl_ledger *ledger, const demand *asked)
         return NULL;
     wish->rank = (claim_rank){.priority = request->priority, .arrival_ns = clock_now_ns()};
     wish->flags = asked->claim_flags | (request->flags & VRL_REQUEST_SERVICE ? CLAIM_SERVICE : 0);
+    wish->flags |= ledger->has_no_device ? CLAIM_HAS_NO_DEVICE : 0;
+    if (request->ceiling_bytes) {
+        wish->flags |= CLAIM_ELASTIC;
+        wish->floor_bytes = asked->budget_bytes[0];
+        wish->ceiling_bytes = request->ceiling_bytes;
+        wish->step_bytes = request->step_bytes;
+    }
     wish->pid = wish->keeper_pid = (uint64_t)getpid();
     wish->pid_namespace = own_pid_namespace();
     wish->uid = geteuid();

@@ -100,11 +100,23 @@ static vrl_status add_holder(scan *self, claim *holder)
     return FAIL_HOST_OOM();
 }
 
+static vrl_status add_keep(scan *self, const char *file, keep_free setting)
+{
+    if (keep_is_expired(&setting))
+        unlinkat(self->folder_fd, file, 0);
+    else if (self->keeps.count < MAX_CLAIMS && !ARRAY_PUSH(&self->keeps, setting))
+        return FAIL_HOST_OOM();
+    return VRL_OK;
+}
+
 static vrl_status visit_file(void *context, const char *file)
 {
     scan *self = context;
     claim_name name;
     if (!record_name_parse(file, &name)) {
+        keep_free setting;
+        if (keep_name_parse(file, &setting))
+            return add_keep(self, file, setting);
         if (record_name_starts(file, RECORD_DRAFT_PREFIX))
             clear_abandoned_draft(self->folder_fd, file);
         return VRL_OK;
@@ -256,6 +268,7 @@ void scan_free(scan *self)
         free(self->waiters.items[i].claim);
     free(self->holders.items);
     free(self->waiters.items);
+    free(self->keeps.items);
     *self = (scan){.folder_fd = -1};
 }
 

@@ -3,6 +3,7 @@
 #define VRL_LEDGER_SCAN_H
 
 #include "ledger/claim.h"
+#include "ledger/keep.h"
 
 typedef struct queue_entry {
     claim_name name;
@@ -17,12 +18,13 @@ typedef enum scan_depth {
     SCAN_NAMES
 } scan_depth;
 
-/* Both lists are in rank order. */
+/* The claims are in rank order. */
 typedef struct scan {
     int folder_fd;   /* borrowed */
     uint64_t now_ns; /* from before any record was read, which is what makes a lapse certain */
     ARRAY(claim *) holders;
     ARRAY(queue_entry) waiters;
+    keep_list keeps;
     scan_depth depth;
     bool has_grown_lease;
 } scan;

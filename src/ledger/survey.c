@@ -115,6 +115,8 @@ books survey_books(survey *self)
                    .context = &self->scan,
                    .outside = self->outside,
                    .outside_count = self->outside_count,
+                   .keeps = self->scan.keeps.items,
+                   .keep_count = self->scan.keeps.count,
                    .now_ns = self->scan.now_ns,
                    .patience_ns = self->ledger->settings.patience_ns};
 }
@@ -131,6 +133,12 @@ uint64_t survey_outside_bytes(const survey *self, uint32_t key)
 {
     const outside_use *outside = find_outside(self, key);
     return outside ? outside->bytes : 0;
+}
+
+keep_free survey_keep_free(const survey *self, uint32_t key)
+{
+    return keep_largest(self->scan.keeps.items,
+                        self->ledger->has_no_device ? 0 : self->scan.keeps.count, key);
 }
 
 bool survey_has_id(const survey *self, vrl_lease_id id)
@@ -164,7 +172,9 @@ vrl_usage survey_usage(const survey *self, unsigned card)
         usage.outside_bytes = outside->bytes;
         used = self->driver_used_bytes[outside - self->outside];
     }
-    uint64_t room = card_room_bytes(ours, usage.outside_bytes);
+    keep_free kept = survey_keep_free(self, ours->key);
+    usage.keep_free_bytes = kept.bytes;
+    uint64_t room = card_room_bytes(ours, max_u64(usage.outside_bytes, keep_set_aside_bytes(kept)));
     usage.available_bytes = sub_or_zero(room, usage.reserved_bytes);
     usage.free_bytes = sub_or_zero(usage.total_bytes, used);
     return usage;

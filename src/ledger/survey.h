@@ -30,6 +30,7 @@ vrl_status survey_refresh(survey *self, scan_depth depth);
 books survey_books(survey *self);
 
 uint64_t survey_outside_bytes(const survey *self, uint32_t key);
+keep_free survey_keep_free(const survey *self, uint32_t key);
 bool survey_has_id(const survey *self, vrl_lease_id id);
 vrl_usage survey_usage(const survey *self, unsigned card);
 

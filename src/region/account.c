@@ -51,6 +51,16 @@ uint64_t account_allowed_bytes(const account *self)
                    self->held_bytes + charge_room_bytes(self->ledger, self->lease));
 }
 
+vrl_status account_read_share(const account *self, charge_share *out)
+{
+    *out = (charge_share){0};
+    if (!self->ledger)
+        return FAIL(VRL_E_INVALID, "there is no lease to follow");
+    vrl_status status = charge_read_share(self->ledger, self->lease, self->held_bytes, out);
+    out->bytes = min_u64(out->bytes, self->limit_bytes);
+    return status;
+}
+
 static const char *name_of_tightest(const account *self, uint64_t allowed_bytes)
 {
     if (allowed_bytes < self->limit_bytes)

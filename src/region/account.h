@@ -3,6 +3,7 @@
 #define VRL_REGION_ACCOUNT_H
 
 #include "base/file.h"
+#include "ledger/charge.h"
 #include "region/timeline.h"
 
 #include <vramlet/ledger.h>
@@ -42,6 +43,9 @@ static inline bool account_is_inherited(const account *self)
 
 /* The most that the limit and the lease let it hold now. The device may have less. */
 uint64_t account_allowed_bytes(const account *self);
+
+/* What it should hold by its lease's target and its limit. */
+vrl_status account_read_share(const account *self, charge_share *out);
 
 /* VRL_E_DEVICE_OOM names what is in the way. */
 vrl_status account_charge(account *self, uint64_t bytes);

@@ -88,13 +88,8 @@ static bool is_all_marked(const timeline *self)
 
 vrl_status timeline_check_not_capturing(const timeline *self)
 {
-    const stream_ops *ops = self->device->streams;
-    bool is_capturing = false;
-    vrl_status status =
-        !ops || self->is_retired
-            ? VRL_OK
-            : ops->is_capturing(self->device, reachable_stream(self), &is_capturing);
-    return is_capturing ? FAIL(VRL_E_BUSY, "the stream is being captured into a graph") : status;
+    return self->is_retired ? VRL_OK
+                            : device_check_not_capturing(self->device, reachable_stream(self));
 }
 
 /* When the ring is full its latest event moves forward, which only delays the news. */

@@ -185,10 +185,7 @@ vrl_status pinned_note_copies(const vrl_copy *copies, size_t count, vrl_directio
 
 static vrl_status fence_stream(vrl_device *device, vrl_stream stream, fence **out)
 {
-    bool is_capturing = false;
-    vrl_status status = device->streams->is_capturing(device, stream, &is_capturing);
-    if (is_capturing)
-        return FAIL(VRL_E_BUSY, "the stream is being captured into a graph");
+    vrl_status status = device_check_not_capturing(device, stream);
     return status == VRL_OK ? fence_record(device, stream, out) : status;
 }
 

@@ -158,10 +158,7 @@ vrl_status vrl_unified_prefetch(vrl_unified *memory, uint64_t offset, uint64_t b
     if (status != VRL_OK || !bytes || memory->device->is_host)
         return status;
     vrl_device *device = memory->device;
-    bool is_capturing = false;
-    status = device->streams->is_capturing(device, stream, &is_capturing);
-    if (is_capturing)
-        return FAIL(VRL_E_BUSY, "the stream is being captured into a graph");
+    status = device_check_not_capturing(device, stream);
     if (status == VRL_OK && direction == VRL_TO_DEVICE)
         status = check_room(device, bytes, 0);
     return status == VRL_OK

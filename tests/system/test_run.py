@@ -248,3 +248,5 @@ def test_the_demo_runs_on_the_host_device_where_there_is_no_gpu(machine):
     assert "no GPU" in demo.stdout
     assert "in the queue" in demo.stderr
     assert "All 5 jobs finished" in demo.stdout
+    assert "expert_cache: shrank to" in demo.stdout
+    assert " 0 wrong answers" in demo.stdout

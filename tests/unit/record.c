@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "ledger/job.h"
+#include "ledger/keep.h"
 #include "ledger/record.h"
 
 #include <stdlib.h>
@@ -75,6 +76,37 @@ static void format_1_reads_whole(void **state)
     free(expected);
 }
 
+static void an_elastic_claim_and_a_keep_free_setting_read_whole(void **state)
+{
+    (void)state;
+    claim *self = sample();
+    claim *read;
+    unsigned char bytes[RECORD_BODY_BYTES];
+    size_t rigid_length = record_encode(self, bytes);
+    self->flags |= CLAIM_ELASTIC;
+    self->floor_bytes = 27;
+    self->ceiling_bytes = 28;
+    self->step_bytes = 29;
+    self->asked_since_ns = 30;
+    assert_int_equal(record_encode(self, bytes), rigid_length + 32);
+    for (size_t i = 0; i < 4; i++)
+        assert_int_equal(bytes[rigid_length + 8 * i], 27 + i);
+    assert_ok(record_decode(bytes, sizeof bytes, &read));
+    assert_memory_equal(&read->floor_bytes, &self->floor_bytes, 32);
+    free(read);
+    self->floor_bytes = 29;
+    assert_status(record_decode(bytes, record_encode(self, bytes), &read), VRL_E_INVALID);
+    free(self);
+
+    keep_free kept;
+    assert_true(keep_name_parse("keep.1.77.8589934592.5.1798000000000000000.b5fa82d1", &kept));
+    assert_true(kept.key == 0xb5fa82d1 && kept.bytes == 8 * GIB && kept.outside_bytes == 5 &&
+                kept.expiry_unix_ns == 1798000000 * SECOND);
+    assert_false(keep_name_parse("keep.2.77.1.5.0.b5fa82d1", &kept));
+    assert_false(keep_name_parse("keep.1.77.99999999999999999.5.0.b5fa82d1", &kept));
+    assert_false(keep_name_parse("keep.1.77.1", &kept));
+}
+
 static void any_flipped_bit_or_cut_is_found(void **state)
 {
     (void)state;
@@ -131,6 +163,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(format_1_reads_whole),
+        cmocka_unit_test(an_elastic_claim_and_a_keep_free_setting_read_whole),
         cmocka_unit_test(any_flipped_bit_or_cut_is_found),
         cmocka_unit_test(impossible_figures_are_refused_despite_a_good_checksum),
         cmocka_unit_test(foreign_names_are_not_records),

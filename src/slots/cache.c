@@ -1,0 +1,414 @@
+/* The cache: it carries out the seating's decisions. The slots' lock guards it. */
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/sized.h"
+#include "base/units.h"
+#include "slots/seating.h"
+#include "slots/slots.h"
+#include "transfer/copier.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BATCH_COPIES 256
+#define MOST_USERS ((1U << 31) - 1)
+
+struct vrl_cache {
+    vrl_slots *slots;
+    vrl_cache_options options;
+    uint64_t largest_slot_bytes;
+    seating seating;
+    uint32_t top; /* the loan is from the usable slots' end to here; above, slots are leaving */
+    uint32_t loan_asked;
+    vrl_cache_stats stats;
+};
+
+static vrl_status check_options(const vrl_slots *slots, const vrl_cache_options *options)
+{
+    uint64_t count = (uint64_t)options->layers * options->experts;
+    if (!count || count > VRL_MAX_SLOTS)
+        return FAIL(VRL_E_INVALID, "layers x experts must be from 1 to %" PRIu64 ", not %" PRIu64,
+                    VRL_MAX_SLOTS, count);
+    if (options->stream == VRL_STREAM_PER_THREAD)
+        return FAIL(VRL_E_INVALID, "a cache needs a stream that is the same in every thread");
+    vrl_status status = copier_check(options->copier);
+    if (status == VRL_OK && strcmp(options->copier->device->uuid, slots->account.device->uuid) != 0)
+        return FAIL(VRL_E_INVALID, "the copier is for %s, and the slots are on %s",
+                    options->copier->device->uuid, slots->account.device->uuid);
+    return status == VRL_OK && slots->has_cache ? FAIL(VRL_E_BUSY, "another cache has these slots")
+                                                : status;
+}
+
+static uint32_t slots_in(const vrl_cache *self, uint64_t mapped_bytes)
+{
+    return (uint32_t)vrl_slots_within(self->slots, mapped_bytes);
+}
+
+vrl_status vrl_cache_create(vrl_slots *slots, const vrl_cache_options *options, vrl_cache **out)
+{
+    if (out)
+        *out = NULL;
+    if (!options || !out)
+        return FAIL_NULL();
+    vrl_status status = slots_lock(slots);
+    if (status != VRL_OK)
+        return status;
+    vrl_cache *self = calloc(1, sizeof *self);
+    if (!self)
+        return slots_unlock(slots, FAIL_HOST_OOM());
+    status = sized_read(options, &self->options, sizeof self->options, "vrl_cache_options");
+    if (status == VRL_OK)
+        status = check_options(slots, &self->options);
+    if (status == VRL_OK)
+        status = seating_open(&self->seating, slots, self->options.layers * self->options.experts);
+    if (status != VRL_OK) {
+        free(self);
+        return slots_unlock(slots, status);
+    }
+    self->slots = slots;
+    self->top = self->seating.usable = slots_in(self, slots->mapped_bytes);
+    for (uint32_t slot = 0; slot < slots->count; slot++)
+        self->largest_slot_bytes =
+            max_u64(self->largest_slot_bytes, seating_slot_bytes(&self->seating, slot));
+    slots->has_cache = true;
+    *out = self;
+    return slots_unlock(slots, VRL_OK);
+}
+
+static vrl_status check_stream(const vrl_cache *self)
+{
+    return device_check_not_capturing(self->slots->account.device, self->options.stream);
+}
+
+static vrl_status finish_stream(const vrl_cache *self)
+{
+    vrl_device *device = self->slots->account.device;
+    vrl_status status = check_stream(self);
+    return status == VRL_OK && device->streams
+               ? device->streams->finish(device, self->options.stream)
+               : status;
+}
+
+static vrl_status lock(vrl_cache *self)
+{
+    return slots_lock(self ? self->slots : NULL);
+}
+
+static vrl_status unlock(vrl_cache *self, vrl_status status)
+{
+    return slots_unlock(self->slots, status);
+}
+
+void vrl_cache_destroy(vrl_cache *cache)
+{
+    if (!cache || lock(cache) != VRL_OK)
+        return;
+    finish_stream(cache);
+    cache->slots->has_cache = false;
+    unlock(cache, VRL_OK);
+    seating_close(&cache->seating);
+    free(cache);
+}
+
+/* Entries */
+
+static vrl_status lock_entry(vrl_cache *self, uint32_t layer, uint32_t expert, entry **out)
+{
+    if (self && (layer >= self->options.layers || expert >= self->options.experts))
+        return FAIL(VRL_E_INVALID,
+                    "there is no layer %" PRIu32 ", expert %" PRIu32 " in a cache of %" PRIu32
+                    " x %" PRIu32,
+                    layer, expert, self->options.layers, self->options.experts);
+    *out = self ? &self->seating.entries[layer * self->options.experts + expert] : NULL;
+    return lock(self);
+}
+
+static vrl_status fail_for(const vrl_cache *self, const entry *who, vrl_status status,
+                           const char *predicate)
+{
+    uint32_t index = (uint32_t)(who - self->seating.entries);
+    return FAIL(status, "layer %" PRIu32 ", expert %" PRIu32 " %s", index / self->options.experts,
+                index % self->options.experts, predicate);
+}
+
+static vrl_status check_source(const vrl_cache *self, const void *source, uint64_t bytes)
+{
+    vrl_memory_kind kind = VRL_MEMORY_PAGEABLE;
+    if (!source != !bytes)
+        return FAIL(VRL_E_INVALID, "an entry needs both a source and a size, or neither");
+    if (bytes > self->largest_slot_bytes)
+        return FAIL(VRL_E_INVALID, "%" PRIu64 " bytes fit no slot: the largest has %" PRIu64, bytes,
+                    self->largest_slot_bytes);
+    vrl_status status = vrl_pointer_kind(self->slots->account.device, source, &kind);
+    return kind == VRL_MEMORY_DEVICE ? FAIL(VRL_E_INVALID, "an entry's source must be on the host")
+                                     : status;
+}
+
+vrl_status vrl_cache_set_source(vrl_cache *cache, uint32_t layer, uint32_t expert,
+                                const void *source, uint64_t bytes)
+{
+    entry *who;
+    vrl_status status = lock_entry(cache, layer, expert, &who);
+    if (status != VRL_OK)
+        return status;
+    status = who->users ? fail_for(cache, who, VRL_E_BUSY, "is in use")
+                        : check_source(cache, source, bytes);
+    if (status == VRL_OK && who->source) /* a load may still be reading it */
+        status = finish_stream(cache);
+    if (status != VRL_OK)
+        return unlock(cache, status);
+    if (who->slot != NOBODY)
+        seating_unseat(&cache->seating, who);
+    *who = (entry){.source = source, .bytes = bytes, .slot = NOBODY};
+    return unlock(cache, VRL_OK);
+}
+
+static void evict_from(vrl_cache *self, uint32_t slot, bool is_to_come_back)
+{
+    if (self->seating.sitters[slot] == NOBODY)
+        return;
+    entry *gone = &self->seating.entries[self->seating.sitters[slot]];
+    seating_unseat(&self->seating, gone);
+    gone->was_dropped = is_to_come_back;
+    self->stats.evictions++;
+}
+
+/* Entries on their way into slots. If the copy fails they are simply not in the cache. */
+typedef struct convoy {
+    vrl_cache *cache;
+    bool is_from_host;
+    size_t count;
+    vrl_copy copies[BATCH_COPIES];
+    entry *entries[BATCH_COPIES];
+} convoy;
+
+static vrl_status dispatch(convoy *self)
+{
+    vrl_cache *cache = self->cache;
+    vrl_device *device = cache->slots->account.device;
+    vrl_stream stream = cache->options.stream;
+    vrl_status status = VRL_OK;
+    if (self->is_from_host)
+        status = vrl_copy_start(cache->options.copier, VRL_TO_DEVICE, self->copies, self->count,
+                                stream, NULL);
+    else if (device->streams)
+        status = device->streams->copy(device, self->copies, self->count, stream);
+    for (size_t i = 0; i < self->count; i++) {
+        if (status != VRL_OK) {
+            seating_unseat(&cache->seating, self->entries[i]);
+            self->entries[i]->was_dropped = true;
+        } else if (self->is_from_host) {
+            cache->stats.loads++;
+            cache->stats.loaded_bytes += self->copies[i].bytes;
+        } else {
+            if (!device->streams)
+                memcpy(self->copies[i].to, self->copies[i].from, self->copies[i].bytes);
+            cache->stats.moves++;
+        }
+    }
+    self->count = 0;
+    return status;
+}
+
+static void board(void *context, entry *who, uint32_t slot)
+{
+    convoy *self = context;
+    vrl_cache *cache = self->cache;
+    if (self->count == BATCH_COPIES)
+        dispatch(self);
+    self->entries[self->count] = who;
+    self->copies[self->count++] = (vrl_copy){
+        vrl_slots_address(cache->slots, slot),
+        self->is_from_host ? who->source : vrl_slots_address(cache->slots, who->slot), who->bytes};
+    evict_from(cache, slot, !self->is_from_host);
+    if (!self->is_from_host)
+        seating_unseat(&cache->seating, who);
+    seating_seat(&cache->seating, who, slot);
+}
+
+/* Its arrays are left as they are, which a lookup would spend most of its time clearing. */
+static convoy *form(convoy *self, vrl_cache *cache, bool is_from_host)
+{
+    self->cache = cache;
+    self->is_from_host = is_from_host;
+    self->count = 0;
+    return self;
+}
+
+static vrl_status load(vrl_cache *self, entry *who, vrl_on_miss on_miss)
+{
+    uint32_t slot = seating_choose(&self->seating, who, on_miss == VRL_MISS_LOAD_IF_HOTTER);
+    vrl_status status = slot == NOBODY ? VRL_OK : check_stream(self);
+    if (slot == NOBODY || status != VRL_OK)
+        return status;
+    convoy one;
+    board(form(&one, self, true), who, slot);
+    return dispatch(&one);
+}
+
+vrl_status vrl_cache_lookup(vrl_cache *cache, uint32_t layer, uint32_t expert, vrl_on_miss on_miss,
+                            void **out_address)
+{
+    if (!out_address)
+        return FAIL_NULL();
+    *out_address = NULL;
+    if ((unsigned)on_miss > VRL_MISS_LOAD_IF_HOTTER)
+        return FAIL(VRL_E_INVALID, "%d is no known answer to a miss", (int)on_miss);
+    entry *who;
+    vrl_status status = lock_entry(cache, layer, expert, &who);
+    if (status != VRL_OK)
+        return status;
+    if (!who->source)
+        return unlock(cache, fail_for(cache, who, VRL_E_NOT_FOUND, "has no source"));
+    if (who->users == MOST_USERS)
+        return unlock(cache, fail_for(cache, who, VRL_E_BUSY, "is never released"));
+    seating *seats = &cache->seating;
+    seating_count_use(seats, who);
+    *(who->slot < seats->usable ? &cache->stats.hits : &cache->stats.misses) += 1;
+    if (who->slot == NOBODY && on_miss != VRL_MISS_REPORT)
+        status = load(cache, who, on_miss);
+    if (who->slot < seats->usable) {
+        cache->stats.entries_in_use += !who->users++;
+        *out_address = vrl_slots_address(cache->slots, who->slot);
+    }
+    return unlock(cache, status);
+}
+
+vrl_status vrl_cache_release(vrl_cache *cache, uint32_t layer, uint32_t expert)
+{
+    entry *who;
+    vrl_status status = lock_entry(cache, layer, expert, &who);
+    if (status != VRL_OK)
+        return status;
+    if (!who->users)
+        return unlock(cache, fail_for(cache, who, VRL_E_INVALID, "is not in use"));
+    cache->stats.entries_in_use -= !--who->users;
+    return unlock(cache, VRL_OK);
+}
+
+/* Resizing */
+
+/* Puts the loan right below `top`, and the entries that are not in use below that. */
+static void rearrange(vrl_cache *self, uint32_t top, vrl_on_shrink on_shrink)
+{
+    seating *seats = &self->seating;
+    uint32_t usable_before = seats->usable;
+    convoy moving;
+    self->top = top;
+    seats->usable =
+        (uint32_t)max_u64(sub_or_zero(top, self->loan_asked), seating_busy_end(seats, top));
+    if (on_shrink == VRL_KEEP_HOTTEST)
+        seating_match_stranded(seats, board, form(&moving, self, false));
+    if (on_shrink == VRL_KEEP_HOTTEST && moving.count)
+        dispatch(&moving);
+    for (uint32_t slot = seats->usable; slot < self->slots->count; slot++)
+        if (seats->sitters[slot] != NOBODY && !seats->entries[seats->sitters[slot]].users)
+            evict_from(self, slot, true);
+    if (seats->usable > usable_before) {
+        seating_match_dropped(seats, board, form(&moving, self, true));
+        dispatch(&moving);
+    }
+}
+
+static vrl_status check_idle_from(const vrl_cache *self, uint32_t first, uint32_t end)
+{
+    uint32_t busy_end = seating_busy_end(&self->seating, end);
+    if (busy_end > first)
+        return fail_for(self, &self->seating.entries[self->seating.sitters[busy_end - 1]],
+                        VRL_E_BUSY, "is in use in a slot that would go");
+    return check_stream(self);
+}
+
+static vrl_status lock_to_shrink(vrl_cache *self, vrl_on_shrink on_shrink)
+{
+    return (unsigned)on_shrink > VRL_DROP_TAIL
+               ? FAIL(VRL_E_INVALID, "%d is no known way to shrink", (int)on_shrink)
+               : lock(self);
+}
+
+vrl_status vrl_cache_shrink(vrl_cache *cache, uint64_t bytes, vrl_on_shrink on_shrink)
+{
+    vrl_status status = lock_to_shrink(cache, on_shrink);
+    if (status != VRL_OK)
+        return status;
+    vrl_slots *slots = cache->slots;
+    status = slots_plan_shrink(slots, bytes, &bytes);
+    if (status != VRL_OK || bytes == slots->mapped_bytes)
+        return unlock(cache, status);
+    status = check_idle_from(cache, slots_in(cache, bytes), (uint32_t)slots->count);
+    if (status != VRL_OK)
+        return unlock(cache, status);
+    rearrange(cache, (uint32_t)min_u64(slots_in(cache, bytes), cache->top), on_shrink);
+    return unlock(cache, slots_unmap_above(slots, bytes, cache->options.stream));
+}
+
+vrl_status vrl_cache_grow(vrl_cache *cache, uint64_t bytes)
+{
+    vrl_status status = lock(cache);
+    if (status != VRL_OK)
+        return status;
+    vrl_slots *slots = cache->slots;
+    status = check_stream(cache);
+    if (status == VRL_OK)
+        status = slots_map_up_to(slots, slots_plan_growth(slots, bytes));
+    if (status == VRL_OK && slots_in(cache, slots->mapped_bytes) != cache->top)
+        rearrange(cache, slots_in(cache, slots->mapped_bytes), VRL_KEEP_HOTTEST);
+    return unlock(cache, status);
+}
+
+vrl_status vrl_cache_follow(vrl_cache *cache, vrl_on_shrink on_shrink)
+{
+    vrl_status status = lock_to_shrink(cache, on_shrink);
+    if (status != VRL_OK)
+        return status;
+    vrl_slots *slots = cache->slots;
+    uint64_t bytes = 0;
+    status = check_stream(cache);
+    if (status == VRL_OK)
+        status = slots_approach_target(slots, &bytes);
+    if (status != VRL_OK)
+        return unlock(cache, status);
+    uint32_t top = slots_in(cache, min_u64(bytes, slots->mapped_bytes));
+    bool is_loan_short = cache->top - cache->seating.usable < min_u64(cache->loan_asked, top);
+    if (top != cache->top || bytes < slots->mapped_bytes || is_loan_short)
+        rearrange(cache, top, on_shrink);
+    if (bytes < slots->mapped_bytes) {
+        uint32_t busy_end = seating_busy_end(&cache->seating, (uint32_t)slots->count);
+        slots_plan_shrink(slots, max_u64(bytes, vrl_slots_bytes_of(slots, busy_end)), &bytes);
+        status = slots_unmap_above(slots, bytes, cache->options.stream);
+    }
+    return unlock(cache, status);
+}
+
+vrl_status vrl_cache_borrow(vrl_cache *cache, uint64_t count)
+{
+    vrl_status status = lock(cache);
+    if (status != VRL_OK)
+        return status;
+    status = count > cache->top
+                 ? FAIL(VRL_E_DEVICE_OOM,
+                        "%" PRIu64 " slots cannot be lent: the cache has %" PRIu32 " now", count,
+                        cache->top)
+                 : check_idle_from(cache, cache->top - (uint32_t)count, cache->top);
+    if (status == VRL_OK) {
+        cache->loan_asked = (uint32_t)count;
+        rearrange(cache, cache->top, VRL_KEEP_HOTTEST);
+    }
+    return unlock(cache, status);
+}
+
+vrl_status vrl_cache_read_stats(vrl_cache *cache, vrl_cache_stats *out)
+{
+    vrl_status status = lock(cache);
+    if (status != VRL_OK)
+        return status;
+    uint32_t first = cache->seating.usable;
+    vrl_cache_stats stats = cache->stats;
+    stats.entries = cache->seating.seated;
+    stats.scratch_slots = cache->top - first;
+    stats.scratch_bytes =
+        vrl_slots_bytes_of(cache->slots, cache->top) - vrl_slots_bytes_of(cache->slots, first);
+    stats.scratch = stats.scratch_slots ? vrl_slots_address(cache->slots, first) : NULL;
+    return unlock(cache, sized_write(out, &stats, sizeof stats, "vrl_cache_stats"));
+}
