@@ -13,7 +13,7 @@ from pathlib import Path
 from common import BUILD, GIB, MIB, VRAMLET, report, run_parts, under_run
 from jobs import Job
 
-HAND_OVERS = 5
+HAND_OVERS = 3
 
 
 def resize_cost(folder: Path) -> None:

@@ -11,7 +11,7 @@
 #define TAIL_SEGMENTS 9
 #define SLOT_BYTES (4 * MIB)
 #define SLOTS ((KEPT_BYTES + TAIL_BYTES) / SLOT_BYTES)
-#define ROUNDS 21
+#define ROUNDS 11
 #define CALLS 100000
 
 static uint64_t lap_ns(void)

@@ -20,7 +20,7 @@ import vramlet
 import vramlet.torch
 
 LAYERS, EXPERTS = 8, 32
-TOKENS = 24
+TOKENS = 20
 
 
 def make_model(device: vramlet.Device) -> Any:

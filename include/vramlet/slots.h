@@ -155,7 +155,7 @@ typedef enum vrl_on_shrink {
 VRL_API VRL_NODISCARD vrl_status vrl_cache_shrink(vrl_cache *cache, uint64_t bytes,
                                                   vrl_on_shrink on_shrink);
 
-/* As vrl_slots_grow(). It then starts loading the entries that shrinks and loans have dropped,
+/* As vrl_slots_grow(). It then starts loading the entries that it has dropped or evicted,
  * hottest first. One that cannot be loaded stays a miss. */
 VRL_API VRL_NODISCARD vrl_status vrl_cache_grow(vrl_cache *cache, uint64_t bytes);
 

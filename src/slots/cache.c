@@ -164,13 +164,13 @@ vrl_status vrl_cache_set_source(vrl_cache *cache, uint32_t layer, uint32_t exper
     return unlock(cache, VRL_OK);
 }
 
-static void evict_from(vrl_cache *self, uint32_t slot, bool is_to_come_back)
+static void evict_from(vrl_cache *self, uint32_t slot)
 {
     if (self->seating.sitters[slot] == NOBODY)
         return;
     entry *gone = &self->seating.entries[self->seating.sitters[slot]];
     seating_unseat(&self->seating, gone);
-    gone->was_dropped = is_to_come_back;
+    gone->was_dropped = true;
     self->stats.evictions++;
 }
 
@@ -221,7 +221,7 @@ static void board(void *context, entry *who, uint32_t slot)
     self->copies[self->count++] = (vrl_copy){
         vrl_slots_address(cache->slots, slot),
         self->is_from_host ? who->source : vrl_slots_address(cache->slots, who->slot), who->bytes};
-    evict_from(cache, slot, !self->is_from_host);
+    evict_from(cache, slot);
     if (!self->is_from_host)
         seating_unseat(&cache->seating, who);
     seating_seat(&cache->seating, who, slot);
@@ -304,7 +304,7 @@ static void rearrange(vrl_cache *self, uint32_t top, vrl_on_shrink on_shrink)
         dispatch(&moving);
     for (uint32_t slot = seats->usable; slot < self->slots->count; slot++)
         if (seats->sitters[slot] != NOBODY && !seats->entries[seats->sitters[slot]].users)
-            evict_from(self, slot, true);
+            evict_from(self, slot);
     if (seats->usable > usable_before) {
         seating_match_dropped(seats, board, form(&moving, self, true));
         dispatch(&moving);

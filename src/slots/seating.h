@@ -12,7 +12,7 @@ typedef struct entry {
     uint64_t heat; /* its uses, with old ones fading, and then its latest use */
     uint32_t slot; /* or NOBODY */
     uint32_t users : 31;
-    uint32_t was_dropped : 1; /* by a shrink or a loan, so it is to be put back */
+    uint32_t was_dropped : 1; /* so it is put back when there is room again */
 } entry;
 
 /* A candidate for a slot, or a slot that it might get. */

@@ -12,8 +12,8 @@
 #include <sched.h>
 #include <stdlib.h>
 
-/* More get in each other's way, and in the card's. */
-#define MOST_DEFAULT_WORKERS 9
+/* Six fill the link with fast cores, and slow ones need about this many. */
+#define MOST_DEFAULT_WORKERS 14
 #define HELPING_PATIENCE_NS (600 * MICROSECOND)
 #define FIRST_SWEEP_COUNT 16
 

@@ -3,6 +3,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/latch.h"
+#include "device/host/pages.h"
 #include "transfer/bytes.h"
 #include "transfer/parcel.h"
 #include "transfer/slab.h"
@@ -18,8 +19,9 @@
 #define LARGEST_CHUNK_BYTES (8 * MIB)
 #define PIECE_BYTES (128 * KIB)
 /* The card is slow to read what is still in a core's own cache, and quick to read the shared one.
- * So a short trip stores round the caches, while in a long one the bytes have time to sink. */
-#define LONGEST_STREAMED_BYTES (32 * MIB)
+ * Workers that are this far ahead of it can let their bytes sink there. Others store round the
+ * caches, which is also less work for them. */
+#define CACHED_LEAD_BYTES (16 * MIB)
 
 /* Each side counts one for reaching a trip, and one for each chunk that it has done. */
 typedef struct counters {
@@ -34,6 +36,7 @@ typedef struct trip {
     parcel *parcel;
     bool is_to_device;
     uint64_t chunk_bytes;
+    uint64_t piece_bytes;
     uint32_t chunks;
     uint32_t slots;
     uint32_t reached;    /* the count at which no chunk is done yet */
@@ -101,6 +104,18 @@ static void trip_drop(trip *self)
     free(self);
 }
 
+/* By a few samples, since its first page may hold an allocator's own notes. */
+static bool is_destination_untouched(const parcel *whole)
+{
+    unsigned untouched = 0;
+    for (uint64_t quarter = 1; quarter < 4; quarter++) {
+        parcel_cursor cursor = parcel_stretch(whole, whole->bytes / 4 * quarter, HUGE_PAGE_BYTES);
+        vrl_copy part;
+        untouched += parcel_next(&cursor, &part, &(uint64_t){0}) && !page_is_touched(part.to);
+    }
+    return untouched >= 2;
+}
+
 /* Large chunks keep the link full, and small ones let both sides start soon. */
 static trip *trip_plan(vrl_direction direction, const vrl_copy *copies, size_t count)
 {
@@ -115,6 +130,13 @@ static trip *trip_plan(vrl_direction direction, const vrl_copy *copies, size_t c
     while (self->chunk_bytes < LARGEST_CHUNK_BYTES &&
            self->chunk_bytes * MOST_SLOTS < self->parcel->bytes)
         self->chunk_bytes *= 2;
+    self->piece_bytes = PIECE_BYTES;
+    /* Workers that fault within one huge page each clear one of their own, and all but one of those
+     * are thrown away. With small pages they fight for one page table's lock. */
+    if (!self->is_to_device && is_destination_untouched(self->parcel)) {
+        self->piece_bytes = HUGE_PAGE_BYTES;
+        self->chunk_bytes = max_u64(self->chunk_bytes, HUGE_PAGE_BYTES);
+    }
     self->chunks = (uint32_t)(round_up(self->parcel->bytes, self->chunk_bytes) / self->chunk_bytes);
     self->slots = (uint32_t)min_u64(RING_BYTES / self->chunk_bytes, MOST_SLOTS);
     return self;
@@ -138,13 +160,14 @@ static uint64_t ready_bytes(const ferry *self, const trip *batch)
 
 static void move_piece(const ferry *self, const trip *batch, uint64_t start)
 {
+    uint64_t card_bytes = (uint32_t)(self->counters->card - batch->reached) * batch->chunk_bytes;
     char *staged = in_ring(self, batch, start);
-    parcel_cursor cursor = parcel_stretch(batch->parcel, start, PIECE_BYTES);
+    parcel_cursor cursor = parcel_stretch(batch->parcel, start, batch->piece_bytes);
     vrl_copy part;
     for (uint64_t offset; parcel_next(&cursor, &part, &offset);) {
         if (!batch->is_to_device)
             memcpy(part.to, staged + offset, part.bytes);
-        else if (batch->parcel->bytes <= LONGEST_STREAMED_BYTES)
+        else if (start < card_bytes + CACHED_LEAD_BYTES)
             bytes_stream(staged + offset, part.from, part.bytes);
         else
             memcpy(staged + offset, part.from, part.bytes);
@@ -156,7 +179,7 @@ static trip *count_piece(ferry *self, trip *batch, uint64_t start)
 {
     uint64_t total_bytes = batch->parcel->bytes;
     batch->slot_done_bytes[start / batch->chunk_bytes % batch->slots] +=
-        min_u64(total_bytes - start, PIECE_BYTES);
+        min_u64(total_bytes - start, batch->piece_bytes);
     while (batch->chunks_done < batch->chunks) {
         uint64_t *done_bytes = &batch->slot_done_bytes[batch->chunks_done % batch->slots];
         uint64_t left_bytes = total_bytes - batch->chunks_done * batch->chunk_bytes;
@@ -183,11 +206,11 @@ duty_outcome ferry_work(ferry *self)
         latch_give(&self->latch);
         return DUTY_WAITING;
     }
-    batch->claimed_bytes += PIECE_BYTES;
+    batch->claimed_bytes += batch->piece_bytes;
     self->pieces_out++;
     latch_give(&self->latch);
 
-    if (start + PIECE_BYTES < batch->parcel->bytes)
+    if (start + batch->piece_bytes < batch->parcel->bytes)
         crew_wake(self->workers);
     move_piece(self, batch, start);
 

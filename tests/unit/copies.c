@@ -1,11 +1,13 @@
 /* Copies, on the test driver or a real card, and on the host device. */
 #include "rig.h"
 
+#include "device/host/pages.h"
 #include "transfer/ferry.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -104,6 +106,20 @@ static void ordinary_memory_is_exact_at_odd_sizes_and_alignments(void **state)
     assert_in_range(stats.plain_bytes, 6 * 4097, 24 * MIB);
     assert_int_equal(stats.direct_bytes, 0);
     assert_int_equal(stats.staging_bytes, FERRY_BYTES);
+}
+
+static void untouched_memory_is_filled_too(void **state)
+{
+    (void)state;
+    assert_ok(vrl_copy_to_device(copier, on_card, source, ROOM_BYTES, NULL));
+    for (uint64_t bytes = 9 * MIB + 1; bytes < ROOM_BYTES; bytes += 50 * MIB) {
+        char *fresh = pages_map(ROOM_BYTES, true, -1);
+        assert_false(page_is_touched(fresh + bytes / 2));
+        assert_ok(vrl_copy_to_host(copier, fresh + 64, on_card, bytes, NULL));
+        assert_same(fresh + 64, source, bytes);
+        assert_true(page_is_touched(fresh + bytes / 2) && !fresh[63] && !fresh[64 + bytes]);
+        munmap(fresh, ROOM_BYTES);
+    }
 }
 
 static void pinned_memory_goes_direct(void **state)
@@ -466,6 +482,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         COPY_TEST(ordinary_memory_is_exact_at_odd_sizes_and_alignments),
+        COPY_TEST(untouched_memory_is_filled_too),
         COPY_TEST(pinned_memory_goes_direct),
         COPY_TEST(without_workers_or_on_an_old_driver_the_plain_path_serves),
         COPY_TEST(a_copy_reads_and_writes_in_its_streams_order),

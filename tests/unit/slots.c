@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The real driver has neither. */
+#pragma weak fake_fail_call
+#pragma weak fake_disarm
+
 #define COUNT 96
 #define SEGMENT_BYTES (8 * MIB)
 #define LAYERS 4
@@ -287,6 +291,7 @@ static void the_hottest_survive_a_shrink_and_a_growth_puts_the_others_back(void 
         for (uint32_t i = 0; i < COUNT; i++)
             assert_int_equal(use(i, VRL_MISS_REPORT), way == VRL_DROP_TAIL ? i < 32 : i % 3 == 2);
         assert_int_equal(counts().moves, way == VRL_DROP_TAIL ? 0 : 22);
+        assert_true(use(40, VRL_MISS_LOAD));
         assert_ok(vrl_cache_grow(cache, 70 * MIB));
         for (uint32_t i = 2; i < COUNT; i += 3)
             assert_true(use(i, VRL_MISS_REPORT));

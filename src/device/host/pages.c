@@ -56,6 +56,13 @@ void *pages_map(uint64_t bytes, bool wants_huge, int node)
     return start;
 }
 
+bool page_is_touched(const void *address)
+{
+    unsigned char state = 1;
+    uintptr_t start = (uintptr_t)address & -(uintptr_t)sysconf(_SC_PAGESIZE);
+    return mincore((void *)start, 1, &state) != 0 || state & 1;
+}
+
 bool pages_touch(void *start, uint64_t bytes)
 {
     if (TEMP_FAILURE_RETRY(madvise(start, bytes, POPULATE_WRITE)) == 0)

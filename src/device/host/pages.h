@@ -15,6 +15,9 @@ void *pages_reserve(uint64_t bytes);
  * and the node, which changes only the speed. */
 void *pages_map(uint64_t bytes, bool wants_huge, int node);
 
+/* Whether the page of any address has RAM. True if that cannot be found out. */
+bool page_is_touched(const void *address);
+
 /* Gives them RAM. It may change their contents. False with errno set. */
 bool pages_touch(void *start, uint64_t bytes);
 
