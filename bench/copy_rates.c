@@ -51,18 +51,23 @@ static uint64_t time_ns(void (*copy)(const trial *), const trial *what)
     return clock_now_ns() - began_ns;
 }
 
-/* The two take turns. Small copies move through the memory, so that neither finds it in a cache. */
+/* Small copies move through the memory, so that neither side finds it in a cache. Who goes first is
+ * random, or one side would always be the one to cross into a new page table line. */
 static void race(const char *name, char *ours, char *drivers, uint64_t bytes)
 {
     static uint64_t times_ns[2][MOST_ROUNDS];
-    size_t rounds = min_u64(max_u64(GIB / bytes, bytes > GIB ? 3 : 7), MOST_ROUNDS);
+    size_t rounds = min_u64(max_u64(GIB / bytes, ours != drivers ? 21
+                                                 : bytes > GIB   ? 3
+                                                                 : 5),
+                            MOST_ROUNDS);
     for (vrl_direction direction = VRL_TO_DEVICE; direction <= VRL_TO_HOST; direction++) {
+        bool is_drivers = false;
         for (size_t turn = 0; turn < 2 * rounds; turn++) {
-            uint64_t offset = turn * bytes % ROOM_BYTES;
-            char *host = (turn % 2 ? drivers : ours) + offset;
+            is_drivers = turn % 2 ? !is_drivers : random_u64() % 2;
+            char *host = (is_drivers ? drivers : ours) + turn * bytes % ROOM_BYTES;
             vrl_copy copy = copy_between(direction, host, on_card, bytes);
-            times_ns[turn % 2][turn / 2] =
-                time_ns(turn % 2 ? by_driver : by_us, &(trial){direction, &copy, 1});
+            times_ns[is_drivers][turn / 2] =
+                time_ns(is_drivers ? by_driver : by_us, &(trial){direction, &copy, 1});
         }
         print_line(name, direction, bytes, times_ns, rounds);
     }

@@ -24,7 +24,6 @@ static double read_ns(const volatile uint64_t *words, bool is_dependent)
     for (uint64_t i = 0, index = 0; i < READS; i++) {
         uint64_t word = words[index];
         index = is_dependent ? word : next_index(index);
-        __asm__ volatile("" : : : "memory");
     }
     return (double)(clock_now_ns() - began_ns) / READS;
 }

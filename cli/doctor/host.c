@@ -67,8 +67,7 @@ static void check_overcommit(json_t *checks)
 {
     static const char *const meanings[] = {"the kernel refuses only what can never fit",
                                            "the kernel refuses nothing",
-                                           "untouched memory counts in full, so CUDA and the host "
-                                           "device may be refused with RAM free"};
+                                           "untouched memory counts, so CUDA may be refused"};
     char text[32];
     uint64_t mode = system_read("/proc/sys/vm/overcommit_memory", text, sizeof text)
                         ? system_figure(text, "")

@@ -100,6 +100,11 @@ typedef struct stream_ops {
     vrl_status (*order_after)(vrl_device *device, vrl_stream stream, device_event event);
     void (*event_destroy)(vrl_device *device, device_event event);
 
+    /* Around several calls of one thread, so that each need not prepare the thread again. They do
+     * not nest, and the second comes only if the first succeeded. */
+    vrl_status (*begin_calls)(vrl_device *device);
+    void (*end_calls)(vrl_device *device);
+
     /* In any order among themselves. None may be empty, and ordinary memory must come alone. */
     vrl_status (*copy)(vrl_device *device, const vrl_copy *copies, size_t count, vrl_stream stream);
     /* The stream stores to a word of pinned memory, or waits until one has counted up to `value`.

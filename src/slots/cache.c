@@ -115,12 +115,14 @@ void vrl_cache_destroy(vrl_cache *cache)
 
 static vrl_status lock_entry(vrl_cache *self, uint32_t layer, uint32_t expert, entry **out)
 {
-    if (self && (layer >= self->options.layers || expert >= self->options.experts))
+    if (!self)
+        return FAIL(VRL_E_INVALID, "the cache is NULL");
+    if (layer >= self->options.layers || expert >= self->options.experts)
         return FAIL(VRL_E_INVALID,
                     "there is no layer %" PRIu32 ", expert %" PRIu32 " in a cache of %" PRIu32
                     " x %" PRIu32,
                     layer, expert, self->options.layers, self->options.experts);
-    *out = self ? &self->seating.entries[layer * self->options.experts + expert] : NULL;
+    *out = &self->seating.entries[layer * self->options.experts + expert];
     return lock(self);
 }
 

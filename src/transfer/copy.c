@@ -179,10 +179,13 @@ static vrl_status run(order *self, const vrl_copy *copies, size_t count, vrl_tic
         return FAIL_HOST_OOM();
     vrl_device *device = self->copier->device;
     status = sort_batch(device, self->direction, copies, count, room, &self->sorted);
-    if (status == VRL_OK && !device->streams)
+    if (status == VRL_OK && !device->streams) {
         run_on_host(self);
-    else if (status == VRL_OK && self->sorted.direct.count + self->sorted.ordinary.count)
+    } else if (status == VRL_OK && self->sorted.direct.count + self->sorted.ordinary.count &&
+               (status = device->streams->begin_calls(device)) == VRL_OK) {
         status = run_on_card(self, out_ticket);
+        device->streams->end_calls(device);
+    }
     if (room != on_stack)
         free(room);
     self->sorted = (sorted_batch){0};

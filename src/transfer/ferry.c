@@ -144,6 +144,7 @@ static trip *trip_plan(vrl_direction direction, const vrl_copy *copies, size_t c
 
 static char *in_ring(const ferry *self, const trip *batch, uint64_t offset)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a ring has room for several chunks */
     return self->ring.start + offset % (batch->slots * batch->chunk_bytes);
 }
 
@@ -352,7 +353,7 @@ vrl_status ferry_send(ferry *self, vrl_direction direction, const vrl_copy *copi
     }
     pthread_mutex_unlock(&self->sending);
     trip_drop(batch);
-    return status;
+    return status; /* NOLINT(clang-analyzer-unix.Malloc): the last holder frees it */
 }
 
 bool ferry_is_idle(ferry *self)

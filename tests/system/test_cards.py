@@ -190,6 +190,7 @@ def test_the_json_has_its_fields(machine):
                 "available_bytes": 20400 * MIB - 10 * GIB,
                 "free_bytes": 24000 * MIB,
                 "outside_bytes": 0,
+                "keep_free_bytes": 0,
                 "queue": [],
                 "outside": [],
             }

@@ -13,8 +13,8 @@
 #define SEGMENT_BYTES (8 * MIB)
 #define LAYERS 4
 #define EXPERTS 40
-#define SOURCE_STEP_BYTES 4096
-#define SOURCES_BYTES (3 * MIB + LAYERS * EXPERTS * SOURCE_STEP_BYTES)
+#define SOURCE_STEP_BYTES (4 * KIB)
+#define SOURCES_BYTES (3 * MIB + SOURCE_STEP_BYTES * LAYERS * EXPERTS)
 
 static vrl_slots *slots;
 static vrl_cache *cache;

@@ -25,9 +25,7 @@ static void put(const char *name, const char *text)
         mkdir(path, 0700);
     }
     FILE *file = fopen(path, "we");
-    assert_non_null(file);
-    fputs(text, file);
-    fclose(file);
+    assert_true(file && fputs(text, file) + fclose(file) >= 0);
 }
 
 static void put_16_gib_with_8_available(void)

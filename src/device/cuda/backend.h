@@ -34,6 +34,7 @@ vrl_status cuda_restore(const cuda_api *cuda, int mode, vrl_status status);
 typedef struct cuda_visit {
     int mode;
     bool has_pushed;
+    bool is_nested;
 } cuda_visit;
 
 /* Both of the above pairs, as far as a call on `stream` needs them. NULL needs the context. */

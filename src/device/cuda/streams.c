@@ -15,8 +15,17 @@ static bool is_current(const cuda_device *self)
            current == self->context;
 }
 
+/* Between begin_calls and end_calls. */
+static _Thread_local struct {
+    const cuda_device *device;
+    cuda_visit visit;
+} long_visit;
+
 vrl_status cuda_enter_stream(cuda_device *self, vrl_stream stream, cuda_visit *out)
 {
+    out->is_nested = long_visit.device == self;
+    if (out->is_nested)
+        return VRL_OK;
     out->has_pushed = is_default(stream) && !is_current(self);
     vrl_status status = out->has_pushed ? cuda_enter_context(self) : cuda_start(self);
     if (status == VRL_OK)
@@ -26,8 +35,23 @@ vrl_status cuda_enter_stream(cuda_device *self, vrl_stream stream, cuda_visit *o
 
 vrl_status cuda_leave_stream(cuda_device *self, cuda_visit visit, vrl_status status)
 {
+    if (visit.is_nested)
+        return status;
     cuda_restore(self->cuda, visit.mode, status);
     return visit.has_pushed ? cuda_leave_context(self, status) : status;
+}
+
+static vrl_status cuda_begin_calls(vrl_device *device)
+{
+    vrl_status status = cuda_enter_stream(as_cuda(device), NULL, &long_visit.visit);
+    long_visit.device = status == VRL_OK ? as_cuda(device) : NULL;
+    return status;
+}
+
+static void cuda_end_calls(vrl_device *device)
+{
+    long_visit.device = NULL;
+    cuda_leave_stream(as_cuda(device), long_visit.visit, VRL_OK);
 }
 
 static vrl_status cuda_stream_create(vrl_device *device, vrl_stream *out)
@@ -200,6 +224,8 @@ const stream_ops cuda_stream_ops = {
     .has_happened = cuda_has_happened,
     .order_after = cuda_order_after,
     .event_destroy = cuda_event_destroy,
+    .begin_calls = cuda_begin_calls,
+    .end_calls = cuda_end_calls,
     .copy = cuda_copy,
     .signal = cuda_signal,
     .await = cuda_await,
