@@ -11,7 +11,7 @@ static const char usage[] =
     "  status     show who holds what, and who waits\n"
     "  cancel     drop a waiter, or end a running job\n"
     "  keep-free  shrink elastic holders, and keep room for other programs\n"
-    "  replay     run a trace of allocations through the heap\n"
+    "  replay     run a trace through the heap or the KV cache\n"
     "  doctor     check this machine, and say what to change\n"
     "\n"
     "For example:  vramlet run --vram 10G -- python train.py\n"

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "base/units.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define WIDTH 920
@@ -57,31 +59,41 @@ static void write_key(FILE *file, int x, const char *colour, const char *name, u
             x, colour, x + 19, name, SIZE_TEXT(peak_bytes));
 }
 
-void chart_write(FILE *file, const char *title, const heap_outcome *outcome, size_t event_count)
+static void write_head(FILE *file, const char *subject, const char *title)
 {
+    fprintf(file,
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
+            "viewBox=\"0 0 %d %d\" font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n"
+            "<title>%s</title>\n"
+            "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
+            "<text x=\"%d\" y=\"28\" font-size=\"17\">",
+            WIDTH, HEIGHT, WIDTH, HEIGHT, subject, LEFT);
+    write_text(file, title);
+    fputs("</text>\n", file);
+}
+
+static void write_grid_line(FILE *file, double y, const char *label)
+{
+    fprintf(file,
+            "<path stroke=\"#ddd\" d=\"M%d %.1fh%d\"/>"
+            "<text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">%s</text>\n",
+            LEFT, y, PLOT_WIDTH, LEFT - 8, y + 4, label);
+}
+
+void chart_write_heap(FILE *file, const char *title, const void *what)
+{
+    const heap_outcome *outcome = ((const heap_chart *)what)->outcome;
+    size_t event_count = ((const heap_chart *)what)->event_count;
     uint64_t step_bytes = MIB;
     while (step_bytes * MOST_GRID_LINES < outcome->cold.peak_held_bytes)
         step_bytes *= 2;
     uint64_t top_bytes = max_u64(round_up(outcome->cold.peak_held_bytes, step_bytes), step_bytes);
 
-    fprintf(file,
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
-            "viewBox=\"0 0 %d %d\" font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n"
-            "<title>Live and held memory over time</title>\n"
-            "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
-            "<text x=\"%d\" y=\"28\" font-size=\"17\">",
-            WIDTH, HEIGHT, WIDTH, HEIGHT, LEFT);
-    write_text(file, title);
-    fputs("</text>\n", file);
+    write_head(file, "Live and held memory over time", title);
     write_key(file, LEFT, LIVE_COLOUR, "live", outcome->cold.peak_live_bytes);
     write_key(file, LEFT + 200, HELD_COLOUR, "held", outcome->cold.peak_held_bytes);
-    for (uint64_t bytes = 0; bytes <= top_bytes; bytes += step_bytes) {
-        double y = height_of(bytes, top_bytes);
-        fprintf(file,
-                "<path stroke=\"#ddd\" d=\"M%d %.1fh%d\"/>"
-                "<text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">%s</text>\n",
-                LEFT, y, PLOT_WIDTH, LEFT - 8, y + 4, SIZE_TEXT(bytes));
-    }
+    for (uint64_t bytes = 0; bytes <= top_bytes; bytes += step_bytes)
+        write_grid_line(file, height_of(bytes, top_bytes), SIZE_TEXT(bytes));
     write_area(file, outcome, false, top_bytes);
     write_area(file, outcome, true, top_bytes);
     int y = TOP + PLOT_HEIGHT + 22;
@@ -90,4 +102,67 @@ void chart_write(FILE *file, const char *title, const heap_outcome *outcome, siz
             "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">allocations and frees</text>\n"
             "<text x=\"%d\" y=\"%d\" text-anchor=\"end\">%zu</text>\n</svg>\n",
             LEFT, y, LEFT + PLOT_WIDTH / 2, y, LEFT + PLOT_WIDTH, y, event_count);
+}
+
+static int by_blocks(const void *a, const void *b)
+{
+    uint64_t left = ((const curve_point *)a)->blocks;
+    uint64_t right = ((const curve_point *)b)->blocks;
+    return (left > right) - (left < right);
+}
+
+/* 1, 2 or 5 times a power of ten, so that at most MOST_GRID_LINES of it reach `top`. */
+static uint64_t round_step(uint64_t top)
+{
+    uint64_t step = 1;
+    for (unsigned turn = 0; step * MOST_GRID_LINES < top; turn++)
+        step = turn % 3 == 1 ? step / 2 * 5 : step * 2;
+    return step;
+}
+
+void chart_write_curve(FILE *file, const char *title, const void *what)
+{
+    hit_curve curve = *(const hit_curve *)what;
+    qsort(curve.points, curve.count, sizeof *curve.points, by_blocks);
+    uint64_t top_percent = 1;
+    for (size_t i = 0; i < curve.count; i++)
+        top_percent =
+            max_u64(top_percent, min_u64((uint64_t)(100 * curve.points[i].hit_rate) + 1, 100));
+    uint64_t rise = round_step(top_percent);
+    uint64_t run = round_step(curve.points[curve.count - 1].blocks);
+    uint64_t top_blocks = round_up(curve.points[curve.count - 1].blocks, run);
+    top_percent = round_up(top_percent, rise);
+
+    write_head(file, "Hit rate by the size of the cache", title);
+    fprintf(file, "<text x=\"%d\" y=\"54\">Share of input tokens that hit</text>\n", LEFT);
+    for (uint64_t percent = 0; percent <= top_percent; percent += rise) {
+        char label[24];
+        snprintf(label, sizeof label, "%" PRIu64 "%%", percent);
+        write_grid_line(file, height_of(percent, top_percent), label);
+    }
+    for (uint64_t blocks = 0; blocks <= top_blocks; blocks += run)
+        fprintf(file, "<text x=\"%.1f\" y=\"%d\" text-anchor=\"middle\">%" PRIu64 "</text>\n",
+                LEFT + PLOT_WIDTH * (double)blocks / (double)top_blocks, TOP + PLOT_HEIGHT + 20,
+                blocks);
+    double last_x = LEFT;
+    double last_y = TOP + PLOT_HEIGHT;
+    for (const curve_point *each = curve.points; each < curve.points + curve.count; each++) {
+        double x = LEFT + PLOT_WIDTH * (double)each->blocks / (double)top_blocks;
+        double y = TOP + PLOT_HEIGHT * (1 - 100 * each->hit_rate / (double)top_percent);
+        if (each > curve.points)
+            fprintf(file,
+                    "<path stroke=\"" LIVE_COLOUR
+                    "\" stroke-width=\"2\" d=\"M%.1f %.1fL%.1f %.1f\"/>",
+                    last_x, last_y, x, y);
+        fprintf(file,
+                "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"4\" fill=\"" LIVE_COLOUR "\"><title>%" PRIu64
+                " blocks: %.2f%%</title></circle>\n",
+                x, y, each->blocks, 100 * each->hit_rate);
+        last_x = x;
+        last_y = y;
+    }
+    fprintf(file,
+            "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">blocks of %" PRIu32
+            " tokens</text>\n</svg>\n",
+            LEFT + PLOT_WIDTH / 2, TOP + PLOT_HEIGHT + 40, curve.block_tokens);
 }

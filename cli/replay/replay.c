@@ -1,40 +1,42 @@
 /* vramlet replay. */
+#include "replay/replay.h"
 #include "cli.h"
-#include "replay/chart.h"
 
 #include "base/file.h"
-#include "base/units.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <jansson.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const char usage[] =
     "Usage: vramlet replay heap FILE [--json] [--svg OUT] [--gpu ID]\n"
-    "Runs a trace of allocations through the heap, and shows how much memory that takes.\n"
-    "A line of FILE is \"a ID BYTES STREAM\" or \"f ID\". The name - is standard input.\n"
+    "       vramlet replay kv FILE --blocks N[,N...] [--block-tokens N] [--policy lru] [--json] "
+    "[--svg OUT]\n"
+    "The name - is standard input.\n"
     "\n"
-    "  --json      for programs\n"
-    "  --svg OUT   also draw live against held bytes over time\n"
-    "  --gpu ID    an index, a UUID or its start, or host:SIZE, which takes no memory\n"
-    "              (default: VRAMLET_DEVICE, else the first card)\n";
-
-typedef struct arguments {
-    const char *path;
-    const char *svg_path;
-    const char *selector;
-    bool as_json;
-} arguments;
+    "heap runs a trace of allocations through the heap, and shows how much memory that takes.\n"
+    "A line of FILE is \"a ID BYTES STREAM\" or \"f ID\".\n"
+    "kv runs requests through the KV cache, and shows its hit rate at each size. A line of FILE "
+    "is\n"
+    "a JSON object with input_length and hash_ids, one for each 512 tokens. It needs no GPU.\n"
+    "\n"
+    "  --json            for programs\n"
+    "  --svg OUT         also draw live against held bytes, or the hit rate against the size\n"
+    "  --gpu ID          an index, a UUID or its start, or host:SIZE, which takes no memory\n"
+    "                    (default: VRAMLET_DEVICE, else the first card)\n"
+    "  --blocks N,N...   the sizes of the cache\n"
+    "  --block-tokens N  the tokens of a block (default: 16)\n"
+    "  --policy lru      in place of the default, which remembers evicted blocks\n";
 
 #define GO_ON (-1)
 
-static int read_arguments(int argc, char **argv, arguments *out)
+static int read_arguments(int argc, char **argv, replay_arguments *out, bool *out_is_kv)
 {
     static const struct option options[] = {{"json", no_argument, NULL, 'j'},
                                             {"svg", required_argument, NULL, 's'},
                                             {"gpu", required_argument, NULL, 'g'},
+                                            {"blocks", required_argument, NULL, 'b'},
+                                            {"block-tokens", required_argument, NULL, 't'},
+                                            {"policy", required_argument, NULL, 'p'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     const char *words[3] = {0};
@@ -51,21 +53,25 @@ static int read_arguments(int argc, char **argv, arguments *out)
             out->as_json = true;
         } else if (option == 's' || option == 'g') {
             *(option == 's' ? &out->svg_path : &out->selector) = optarg;
+        } else if (option == 'b' || option == 't' || option == 'p') {
+            *(option == 'b'   ? &out->blocks
+              : option == 't' ? &out->block_tokens
+                              : &out->policy) = optarg;
         } else {
             return option == 'h' ? print_and_finish(usage) : EXIT_USAGE;
         }
     }
-    if (count != 2 || strcmp(words[0], "heap") != 0) {
-        say("replay takes the word heap and one file; see vramlet replay --help");
+    *out_is_kv = count && strcmp(words[0], "kv") == 0;
+    if (count != 2 || (!*out_is_kv && strcmp(words[0], "heap") != 0)) {
+        say("replay takes the word heap or kv, and one file; see vramlet replay --help");
+        return EXIT_USAGE;
+    }
+    if (!*out_is_kv && (out->blocks || out->block_tokens || out->policy)) {
+        say("--blocks, --block-tokens and --policy are for replay kv");
         return EXIT_USAGE;
     }
     out->path = words[1];
     return GO_ON;
-}
-
-static const char *name_of(const arguments *chosen)
-{
-    return strcmp(chosen->path, "-") == 0 ? "standard input" : chosen->path;
 }
 
 static bool would_overwrite(FILE *input, const char *svg_path)
@@ -76,7 +82,8 @@ static bool would_overwrite(FILE *input, const char *svg_path)
            stat(svg_path, &target) == 0 && file_is_same(&source, &target);
 }
 
-static bool load(const arguments *chosen, trace *out)
+bool replay_load(const replay_arguments *chosen, vrl_status (*read)(FILE *file, void *out),
+                 void *out)
 {
     bool is_named = strcmp(chosen->path, "-") != 0;
     FILE *file = is_named ? fopen(chosen->path, "re") : stdin;
@@ -87,19 +94,22 @@ static bool load(const arguments *chosen, trace *out)
     bool is_loaded = false;
     if (would_overwrite(file, chosen->svg_path))
         say("--svg names the trace itself");
-    else if (!(is_loaded = trace_read(file, out) == VRL_OK))
-        say("%.400s: %s", name_of(chosen), vrl_error_message());
+    else if (!(is_loaded = read(file, out) == VRL_OK))
+        say("%.400s: %s", chosen->name, vrl_error_message());
     if (is_named)
         fclose(file);
     return is_loaded;
 }
 
-static bool draw(const arguments *chosen, const trace *input, const heap_outcome *outcome)
+bool replay_draw(const replay_arguments *chosen,
+                 void (*draw)(FILE *file, const char *title, const void *what), const void *what)
 {
+    if (!chosen->svg_path)
+        return true;
     FILE *file = fopen(chosen->svg_path, "we");
     bool is_written = false;
     if (file) {
-        chart_write(file, basename(name_of(chosen)), outcome, input->lines.count);
+        draw(file, basename(chosen->name), what);
         is_written = !ferror(file);
         is_written &= fclose(file) == 0;
     }
@@ -108,64 +118,11 @@ static bool draw(const arguments *chosen, const trace *input, const heap_outcome
     return is_written;
 }
 
-static int print_json(const vrl_device *device, const trace *input, const heap_outcome *outcome)
-{
-    json_t *report = json_pack(
-        "{s:s, s:I, s:I, s:I, s:I, s:I, s:f, s:I}", "device", vrl_device_uuid(device),
-        "allocations", (json_int_t)(input->events.count / 2), "streams",
-        (json_int_t)input->stream_count, "peak_live_bytes",
-        (json_int_t)outcome->cold.peak_live_bytes, "peak_held_bytes",
-        (json_int_t)outcome->cold.peak_held_bytes, "segment_maps",
-        (json_int_t)outcome->cold.segment_maps, "warm_ns_per_pair", outcome->warm_ns_per_pair,
-        "warm_segment_maps", (json_int_t)outcome->warm_segment_maps);
-    if (!report) {
-        say("out of host memory");
-        return EXIT_FAILURE;
-    }
-    json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
-    json_decref(report);
-    return print_and_finish("\n");
-}
-
-static int print_table(const vrl_device *device, const trace *input, const heap_outcome *outcome)
-{
-    const vrl_heap_stats *cold = &outcome->cold;
-    printf("device        %s\n", vrl_device_uuid(device));
-    printf("allocations   %zu\n", input->events.count / 2);
-    printf("peak live     %s\n", SIZE_TEXT(cold->peak_live_bytes));
-    printf("peak held     %s", SIZE_TEXT(cold->peak_held_bytes));
-    if (cold->peak_live_bytes)
-        printf(" (%.3f x live)", (double)cold->peak_held_bytes / (double)cold->peak_live_bytes);
-    printf("\nsegment maps  %" PRIu64 ", and %" PRIu64 " once warm\n", cold->segment_maps,
-           outcome->warm_segment_maps);
-    printf("warm pair     %.1f ns\n", outcome->warm_ns_per_pair);
-    return print_and_finish("");
-}
-
-static int replay_on(vrl_device *device, const arguments *chosen, const trace *input)
-{
-    static heap_outcome outcome;
-    if (heap_run(device, input, &outcome) != VRL_OK) {
-        say("%.400s: %s", name_of(chosen), vrl_error_message());
-        return EXIT_FAILURE;
-    }
-    if (chosen->svg_path && !draw(chosen, input, &outcome))
-        return EXIT_FAILURE;
-    return (chosen->as_json ? print_json : print_table)(device, input, &outcome);
-}
-
 int command_replay(int argc, char **argv)
 {
-    arguments chosen = {.path = "-"};
-    int code = read_arguments(argc, argv, &chosen);
-    if (code != GO_ON)
-        return code;
-    vrl_device *device;
-    if (vrl_device_open(chosen.selector, &device) != VRL_OK)
-        return say_error(EXIT_FAILURE);
-    trace input = {0};
-    code = load(&chosen, &input) ? replay_on(device, &chosen, &input) : EXIT_FAILURE;
-    trace_free(&input);
-    vrl_device_close(device);
-    return code;
+    replay_arguments chosen = {.path = "-"};
+    bool is_kv = false;
+    int code = read_arguments(argc, argv, &chosen, &is_kv);
+    chosen.name = strcmp(chosen.path, "-") == 0 ? "standard input" : chosen.path;
+    return code != GO_ON ? code : (is_kv ? replay_kv : replay_heap)(&chosen);
 }

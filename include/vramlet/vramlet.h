@@ -3,8 +3,10 @@
 #define VRAMLET_VRAMLET_H
 
 #include <vramlet/base.h>
+#include <vramlet/blocks.h>
 #include <vramlet/device.h>
 #include <vramlet/heap.h>
+#include <vramlet/kv.h>
 #include <vramlet/ledger.h>
 #include <vramlet/region.h>
 #include <vramlet/slots.h>

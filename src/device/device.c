@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 vrl_status device_list_add(device_list *list, vrl_device *device)
@@ -93,6 +94,16 @@ vrl_status vrl_device_own_bytes(vrl_device *device, uint64_t *out_bytes)
     if (status == VRL_OK)
         *out_bytes = bytes;
     return status;
+}
+
+vrl_status device_copy_within(vrl_device *device, const vrl_copy *copies, size_t count,
+                              vrl_stream stream)
+{
+    if (device->streams)
+        return device->streams->copy(device, copies, count, stream);
+    for (size_t i = 0; i < count; i++)
+        memcpy(copies[i].to, copies[i].from, copies[i].bytes);
+    return VRL_OK;
 }
 
 vrl_status device_check_not_capturing(vrl_device *device, vrl_stream stream)

@@ -133,6 +133,10 @@ struct vrl_device {
     bool is_unified;
 };
 
+/* Device memory to device memory, in any order. None may be empty. */
+vrl_status device_copy_within(vrl_device *device, const vrl_copy *copies, size_t count,
+                              vrl_stream stream);
+
 /* VRL_E_BUSY if it is. */
 vrl_status device_check_not_capturing(vrl_device *device, vrl_stream stream);
 

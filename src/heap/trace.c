@@ -1,6 +1,7 @@
 #include "heap/trace.h"
 
 #include "base/error.h"
+#include "base/lines.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -9,7 +10,6 @@
 #include <string.h>
 
 #define BLANKS " \t\f\v\x1a"
-#define UTF8_BOM "\xef\xbb\xbf"
 #define MOST_FIELDS 4
 
 typedef struct live_id {
@@ -18,66 +18,12 @@ typedef struct live_id {
 } live_id;
 
 typedef struct reader {
-    FILE *file;
-    enum {
-        UTF8,
-        UTF16_LITTLE,
-        UTF16_BIG
-    } encoding;
-    bool follows_return;
-    uint32_t line_number;
+    line_reader lines;
     trace *out;
     void *live_ids; /* a search tree */
     ARRAY(uint32_t) free_slots;
     uint64_t streams[TRACE_MAX_STREAMS];
 } reader;
-
-/* The fields are ASCII, so the other characters of a UTF-16 file need not survive. */
-static int next_character(reader *self)
-{
-    int first = getc_unlocked(self->file);
-    if (self->encoding == UTF8 || first == EOF)
-        return first;
-    int second = getc_unlocked(self->file) & 0xff;
-    int code = self->encoding == UTF16_LITTLE ? first | second << 8 : first << 8 | second;
-    return code < 0x80 ? code : code == 0xa0 || code == 0xfeff ? ' ' : '?';
-}
-
-static vrl_status sniff(reader *self, const char *start, size_t *length)
-{
-    if (strncmp(start, "\x1f\x8b", 2) == 0)
-        return FAIL(VRL_E_INVALID, "it is compressed; pipe it through zcat, and name the file -");
-    if (start[0] == '\x80')
-        return FAIL(VRL_E_INVALID, "it is a pickle; convert it with python -m vramlet.snapshot");
-    if (strncmp(start, "\xff\xfe", 2) == 0 || strncmp(start, "\xfe\xff", 2) == 0) {
-        self->encoding = start[0] == '\xff' ? UTF16_LITTLE : UTF16_BIG;
-        *length = 0;
-    }
-    return VRL_OK;
-}
-
-static vrl_status read_line(reader *self, char line[TRACE_MAX_LINE_BYTES + 1], bool *out_is_last)
-{
-    size_t length = 0;
-    int next = next_character(self);
-    if (next == '\n' && self->follows_return)
-        next = next_character(self);
-    for (; next != EOF && next != '\n' && next != '\r'; next = next_character(self)) {
-        if (next == '\0')
-            return FAIL(VRL_E_INVALID, "it is not text; save it as UTF-8");
-        if (length == TRACE_MAX_LINE_BYTES)
-            return FAIL(VRL_E_INVALID, "it is longer than %d bytes", TRACE_MAX_LINE_BYTES);
-        line[length++] = (char)next;
-        bool is_start = self->line_number == 1 && length == 2 && self->encoding == UTF8;
-        vrl_status status = is_start ? sniff(self, line, &length) : VRL_OK;
-        if (status != VRL_OK)
-            return status;
-    }
-    line[length] = '\0';
-    self->follows_return = next == '\r';
-    *out_is_last = next == EOF;
-    return ferror(self->file) ? FAIL_ERRNO("cannot read it") : VRL_OK;
-}
 
 static vrl_status read_number(const char *word, const char *name, uint64_t most, uint64_t *out)
 {
@@ -101,7 +47,8 @@ static int by_id(const void *a, const void *b)
 
 static vrl_status add_event(reader *self, trace_event event)
 {
-    return ARRAY_PUSH(&self->out->events, event) && ARRAY_PUSH(&self->out->lines, self->line_number)
+    return ARRAY_PUSH(&self->out->events, event) &&
+                   ARRAY_PUSH(&self->out->lines, self->lines.number)
                ? VRL_OK
                : FAIL_HOST_OOM();
 }
@@ -173,10 +120,6 @@ static vrl_status check_version(const char *line)
 
 static vrl_status parse_line(reader *self, char *line)
 {
-    /* On any line, since files may have been joined. */
-    line += strncmp(line, UTF8_BOM, strlen(UTF8_BOM)) == 0 ? strlen(UTF8_BOM) : 0;
-    for (char *at = line; (at = strstr(at, "\xc2\xa0"));)
-        memset(at, ' ', 2);
     vrl_status status = check_version(text_skip_blanks(line));
     line[strcspn(line, "#")] = '\0';
 
@@ -202,16 +145,16 @@ static vrl_status parse_line(reader *self, char *line)
 
 static vrl_status read_lines(reader *self)
 {
-    char line[TRACE_MAX_LINE_BYTES + 1];
-    for (bool is_last = false; !is_last;) {
-        self->line_number++;
-        vrl_status status = read_line(self, line, &is_last);
-        if (status == VRL_OK && self->line_number > TRACE_MAX_LINES && (!is_last || line[0]))
+    char *line = self->lines.line;
+    while (!self->lines.is_at_end) {
+        vrl_status status = line_read(&self->lines);
+        if (status == VRL_OK && self->lines.number > TRACE_MAX_LINES &&
+            (!self->lines.is_at_end || line[0]))
             status = FAIL(VRL_E_INVALID, "a trace has at most 100 million lines");
         if (status == VRL_OK)
             status = parse_line(self, line);
         if (status != VRL_OK)
-            return FAIL(status, "line %" PRIu32 ": %s", self->line_number, vrl_error_message());
+            return FAIL(status, "line %" PRIu32 ": %s", self->lines.number, vrl_error_message());
     }
     return VRL_OK;
 }
@@ -219,7 +162,8 @@ static vrl_status read_lines(reader *self)
 vrl_status trace_read(FILE *file, trace *out)
 {
     *out = (trace){0};
-    reader self = {.file = file, .out = out};
+    char line[TRACE_MAX_LINE_BYTES + 1];
+    reader self = {.lines = {file, line, .most_bytes = TRACE_MAX_LINE_BYTES}, .out = out};
     vrl_status status = read_lines(&self);
     while (self.live_ids) {
         trace_event event = take_live(&self, *(live_id **)self.live_ids);

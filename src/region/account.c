@@ -72,6 +72,10 @@ static const char *name_of_tightest(const account *self, uint64_t allowed_bytes)
 
 vrl_status account_charge(account *self, uint64_t bytes)
 {
+    if (bytes && bytes <= self->prepaid_bytes) {
+        self->prepaid_bytes -= bytes;
+        return VRL_OK;
+    }
     if (bytes > sub_or_zero(self->limit_bytes, self->held_bytes)) {
         uint64_t allowed_bytes = account_allowed_bytes(self);
         return FAIL(VRL_E_DEVICE_OOM, "%s more would pass the %s of %s", SIZE_TEXT(bytes),
@@ -93,4 +97,17 @@ void account_refund(account *self, uint64_t bytes)
     error_save(cause);
     charge_refund(self->ledger, self->lease, bytes);
     error_restore(cause);
+}
+
+vrl_status account_prepay(account *self, uint64_t bytes)
+{
+    vrl_status status = account_charge(self, bytes);
+    self->prepaid_bytes = status == VRL_OK ? bytes : 0;
+    return status;
+}
+
+void account_end_prepayment(account *self)
+{
+    account_refund(self, self->prepaid_bytes);
+    self->prepaid_bytes = 0;
 }

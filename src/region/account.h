@@ -17,6 +17,7 @@ typedef struct account {
     vrl_ledger *ledger; /* or NULL */
     vrl_lease_id lease;
     uint64_t held_bytes;
+    uint64_t prepaid_bytes; /* of those */
     uint64_t peak_held_bytes;
     uint64_t created_bytes; /* in all */
     driver_counts counts;
@@ -50,5 +51,9 @@ vrl_status account_read_share(const account *self, charge_share *out);
 /* VRL_E_DEVICE_OOM names what is in the way. */
 vrl_status account_charge(account *self, uint64_t bytes);
 void account_refund(account *self, uint64_t bytes);
+
+/* Charges several spans as one. The second refunds what they have not drawn, and must follow. */
+vrl_status account_prepay(account *self, uint64_t bytes);
+void account_end_prepayment(account *self);
 
 #endif

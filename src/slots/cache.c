@@ -194,8 +194,8 @@ static vrl_status dispatch(convoy *self)
     if (self->is_from_host)
         status = vrl_copy_start(cache->options.copier, VRL_TO_DEVICE, self->copies, self->count,
                                 stream, NULL);
-    else if (device->streams)
-        status = device->streams->copy(device, self->copies, self->count, stream);
+    else
+        status = device_copy_within(device, self->copies, self->count, stream);
     for (size_t i = 0; i < self->count; i++) {
         if (status != VRL_OK) {
             seating_unseat(&cache->seating, self->entries[i]);
@@ -204,8 +204,6 @@ static vrl_status dispatch(convoy *self)
             cache->stats.loads++;
             cache->stats.loaded_bytes += self->copies[i].bytes;
         } else {
-            if (!device->streams)
-                memcpy(self->copies[i].to, self->copies[i].from, self->copies[i].bytes);
             cache->stats.moves++;
         }
     }
