@@ -59,12 +59,14 @@ foreach(source ${unit_tests})
   set_target_properties(unit-${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY unit
                         BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 endforeach()
-foreach(name conformance region heap heap_streams heap_faults copies pinned transfer_faults slots)
+foreach(name conformance region heap heap_streams heap_faults copies pinned transfer_faults slots
+        blocks kv kv_model)
   target_link_libraries(unit-${name} PRIVATE fake-cuda fake-nvml)
 endforeach()
 foreach(name heap_faults transfer_faults)
   target_link_options(unit-${name} PRIVATE "LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray")
 endforeach()
+target_link_options(unit-kv_model PRIVATE "LINKER:--wrap=calloc,--wrap=reallocarray")
 target_link_options(unit-transfer_faults PRIVATE "LINKER:--wrap=pthread_create")
 target_link_options(unit-failures PRIVATE "LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray"
                     "LINKER:--wrap=openat,--wrap=pwrite,--wrap=linkat,--wrap=renameat2"

@@ -88,14 +88,15 @@ static vrl_status run(vrl_device *host, const plan *asked, const requests *input
                       curve_point *point)
 {
     vrl_kv *kv = NULL;
-    vrl_kv_options options = {sizeof options,
-                              1,
-                              1,
-                              1,
-                              1,
-                              asked->block_tokens,
+    vrl_kv_options options = {.struct_size = sizeof options,
+                              .layers = 1,
+                              .heads = 1,
+                              .head_size = 1,
+                              .element_bytes = 1,
+                              .block_tokens = asked->block_tokens,
                               .flags = asked->is_lru ? VRL_KV_LRU : 0,
-                              .blocks = point->blocks};
+                              .blocks = point->blocks,
+                              .hash_seed = 1};
     vrl_kv_stats stats = {.struct_size = sizeof stats};
     uint64_t busy_ns = 0;
     vrl_status status = system_check_room(

@@ -12,6 +12,7 @@
 #define MOST_LINE_BYTES (4 * MIB)
 #define MOST_TOKENS (16 * MIB)
 #define MOST_IDS 50000000
+#define SHORTEST_LONG_NUMBER 19
 #define LARGEST_EXACT_REAL 9007199254740992.0
 
 /* Tools that pass through floats write 512 as 512.0. */
@@ -74,12 +75,36 @@ static vrl_status add_request(requests *self, json_t *numbers, const json_t *obj
     return status == VRL_OK && !ARRAY_PUSH(&self->all, added) ? FAIL_HOST_OOM() : status;
 }
 
+/* Jansson's integers end at 2^63, but ids are often unsigned or longer hashes. As strings they
+ * name the same blocks, so this puts quotes around each long whole number. */
+static json_t *load_with_long_numbers(const char *line, json_error_t *error)
+{
+    size_t length = strlen(line), used = 0;
+    char *quoted = malloc(length + 2 * (length / SHORTEST_LONG_NUMBER) + 1);
+    if (!quoted)
+        return NULL;
+    bool is_in_string = false;
+    for (const char *at = line; *at;) {
+        size_t number = is_in_string ? 0 : strspn(at, "+-.0123456789Ee");
+        size_t span = number ? number : is_in_string && at[0] == '\\' && at[1] ? 2 : 1;
+        bool is_long = number >= SHORTEST_LONG_NUMBER && strspn(at, "-0123456789") == number;
+        is_in_string ^= *at == '"';
+        used += (size_t)sprintf(quoted + used, is_long ? "\"%.*s\"" : "%.*s", (int)span, at);
+        at += span;
+    }
+    json_t *object = json_loads(quoted, JSON_REJECT_DUPLICATES, error);
+    free(quoted);
+    return object;
+}
+
 static vrl_status parse_line(requests *self, json_t *numbers, const char *line)
 {
     if (!line[strspn(line, " \t\f\v\x1a")])
         return VRL_OK;
     json_error_t error;
     json_t *object = json_loads(line, JSON_REJECT_DUPLICATES, &error);
+    if (!object && json_error_code(&error) == json_error_numeric_overflow)
+        object = load_with_long_numbers(line, &error);
     vrl_status status =
         json_is_object(object)
             ? add_request(self, numbers, object)

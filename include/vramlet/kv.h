@@ -57,6 +57,7 @@ typedef struct vrl_kv_options {
     vrl_stream stream;     /* not VRL_STREAM_PER_THREAD */
     vrl_ledger *ledger;    /* with `lease`: the memory is charged to it */
     vrl_lease_id lease;
+    uint64_t hash_seed; /* 0: at random. Another value makes hit rates repeat exactly. */
 } vrl_kv_options;
 
 /* All that the options name must outlive it. It has at most VRL_MAX_BLOCKS in each tier, and fewer

@@ -48,6 +48,8 @@ extern PyMethodDef heap_functions[];
 extern PyMethodDef copier_functions[];
 extern PyMethodDef pinned_functions[];
 extern PyMethodDef slots_functions[];
+extern PyMethodDef blocks_functions[];
+extern PyMethodDef kv_functions[];
 extern PyMethodDef dlpack_functions[];
 
 #endif

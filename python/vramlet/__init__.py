@@ -2,13 +2,15 @@
 
 A size is a number of bytes or a text such as "10G". A time is seconds or a text such as "5m".
 `vramlet.torch` and `vramlet.cupy` put the heap under those libraries. `vramlet.torch` and
-`vramlet.numpy` move their arrays to a device and back.
+`vramlet.numpy` move their arrays to a device and back. `vramlet.transformers` puts a paged KV
+cache under a model.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
 from . import _native
+from ._blocks import BlockPool, BlockStats
 from ._buffer import Buffer
 from ._copier import Copier, CopierStats, Transfer, pointer_kind
 from ._device import Device
@@ -31,6 +33,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._heap import Heap, HeapStats, Pool, shared_heap
+from ._kv import KvCache, KvLayout, KvSequence, KvStats, KvStep
 from ._ledger import Lease, Ledger, Reservation, Status, WaitProgress, keep_free, lease, status
 from ._pinned import PinnedBuffer, PinnedPool, PinnedStats, UnifiedBuffer
 from ._region import Region, RegionStats
@@ -40,6 +43,8 @@ from ._units import format_size, parse_size
 
 __version__ = _native.version()
 __all__ = [
+    "BlockPool",
+    "BlockStats",
     "Buffer",
     "BusyError",
     "Cache",
@@ -53,6 +58,11 @@ __all__ = [
     "Heap",
     "HeapStats",
     "InvalidError",
+    "KvCache",
+    "KvLayout",
+    "KvSequence",
+    "KvStats",
+    "KvStep",
     "Lease",
     "Ledger",
     "NoDeviceError",
@@ -94,6 +104,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """The adapters load when they are first named, since each needs its library."""
-        if name in ("cupy", "numpy", "snapshot", "torch"):
+        if name in ("cupy", "numpy", "snapshot", "torch", "transformers"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

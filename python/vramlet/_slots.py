@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import contextlib
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from ._device import Device, Gpu, as_device
 from ._errors import InvalidError
 from ._ledger import Lease
 from ._streams import Stream, handle_of
-from ._units import Size, parse_size
+from ._units import Size, bounded, parse_size
 
 # These follow vramlet/slots.h.
 _ELASTIC, _START_EMPTY = 1, 2
@@ -25,9 +24,7 @@ _MOST_SLOTS = 1 << 24
 
 
 def _count(number: int, what: str) -> int:
-    if not 0 <= operator.index(number) <= _MOST_SLOTS:
-        raise InvalidError(f"{what} is from 0 to {_MOST_SLOTS}, not {number}")
-    return number
+    return bounded(number, _MOST_SLOTS, what)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
-"""Sizes and times, as callers give them."""
+"""Sizes, counts and times, as callers give them."""
 
+import array
 import math
 import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from . import _native
 from ._errors import InvalidError, TimedOutError
 
 Size = int | str
 Duration = float | str
+Integers = Iterable[int]  # also an array of NumPy or PyTorch
 
 FOREVER_NS = 2**64 - 1
 _MOST_BYTES = 2**47
@@ -26,6 +28,20 @@ def parse_size(size: Size, whole_bytes: int = 0) -> int:
     if not 0 <= count <= _MOST_BYTES:
         raise InvalidError(f"a size is from 0 to 128 TiB, not {count} bytes")
     return count
+
+
+def bounded(number: int, most: int, what: str) -> int:
+    if not 0 <= operator.index(number) <= most:
+        raise InvalidError(f"{what} is from 0 to {most}, not {number}")
+    return operator.index(number)
+
+
+def packed(code: str, numbers: Integers, what: str) -> "array.array[int]":
+    """As 32-bit integers, for the library."""
+    try:
+        return array.array(code, numbers.tolist() if hasattr(numbers, "tolist") else list(numbers))
+    except OverflowError as error:
+        raise InvalidError(f"{what} is out of range: {error}") from None
 
 
 def parse_limit(limit: Size | None, whole_bytes: int) -> int:

@@ -2,6 +2,7 @@
 #include "kv/kv.h"
 
 #include "base/arith.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "base/units.h"
@@ -33,7 +34,8 @@ vrl_status vrl_kv_create(vrl_device *device, const vrl_kv_options *options, vrl_
     status = store_open(&self->store, device, &ours);
     if (status == VRL_OK &&
         !pages_open(&self->pages, (uint32_t)layout->block_ids, self->store.host_blocks,
-                    (uint32_t)layout->block_tokens, !(ours.flags & VRL_KV_LRU)))
+                    (uint32_t)layout->block_tokens, !(ours.flags & VRL_KV_LRU),
+                    ours.hash_seed ? ours.hash_seed : random_u64()))
         status = FAIL_HOST_OOM();
     if (status != VRL_OK) {
         vrl_kv_destroy(self);

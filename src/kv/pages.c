@@ -1,6 +1,5 @@
 #include "kv/pages.h"
 
-#include "base/clock.h"
 #include "base/hash.h"
 #include "kv/table.h"
 
@@ -11,11 +10,11 @@
 _Static_assert(sizeof(page) == LINE_BYTES, "a page is one cache line");
 
 bool pages_open(pages *self, uint32_t block_ids, uint32_t host_blocks, uint32_t block_tokens,
-                bool learns)
+                bool learns, uint64_t seed)
 {
     uint64_t count = (uint64_t)QUEUES + block_ids + host_blocks;
     self->block_tokens = block_tokens;
-    self->seed = random_u64();
+    self->seed = seed;
     for (self->index_mask = 1; self->index_mask < 3 * count;)
         self->index_mask = 2 * self->index_mask + 1;
     const struct {
@@ -196,7 +195,7 @@ void pages_reuse(pages *self, uint32_t number)
     own->holders++;
 }
 
-uint32_t pages_victim(const pages *self)
+uint32_t pages_take_victim(pages *self)
 {
     uint32_t victim = 0;
     uint64_t earliest = UINT64_MAX;
@@ -208,6 +207,8 @@ uint32_t pages_victim(const pages *self)
             earliest = end;
         }
     }
+    change_queue(self, victim, NO_QUEUE);
+    pages_prefetch(self, self->all[victim].hash);
     return victim;
 }
 

@@ -68,7 +68,7 @@ typedef struct pages {
 
 /* For zeroed ones, which have no free block yet. Call pages_close() also if memory ran out. */
 bool pages_open(pages *self, uint32_t block_ids, uint32_t host_blocks, uint32_t block_tokens,
-                bool learns);
+                bool learns, uint64_t seed);
 void pages_close(pages *self);
 
 /* With one holder, in the lowest free block. There must be one. */
@@ -83,8 +83,9 @@ void pages_settle(pages *self, uint32_t number);
 /* A sequence on the device takes a page that it has found. */
 void pages_reuse(pages *self, uint32_t number);
 
-/* The next to be evicted from each tier. There must be one. */
-uint32_t pages_victim(const pages *self);
+/* The next to be evicted from each tier. There must be one. The first leaves its queue, and the
+ * caller unseats and settles it. */
+uint32_t pages_take_victim(pages *self);
 uint32_t pages_host_victim(const pages *self);
 
 lineage pages_root(const pages *self, uint64_t salt, uint64_t adapter);

@@ -11,7 +11,7 @@
 
 #define MOST_SEQUENCES (1U << 24)
 /* Blocks are hashed so many ahead, so that their places in the index come from memory together. */
-#define HASHES_AT_ONCE 16
+#define HASHES_AT_ONCE 64
 
 bool page_list_reserve(page_list *list, size_t count)
 {

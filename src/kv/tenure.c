@@ -14,14 +14,17 @@
 /* Conversations come back after minutes, whatever the size of the cache. */
 #define REMEMBERED_TOKENS (32 * MIB)
 #define MOST_EXTRA_GHOSTS (2 * MIB)
+#define MOST_GHOSTS_A_BLOCK 64
 #define FEWEST_DEPARTURES_TO_LEARN 2048
 #define BINS_PER_DOUBLING 4
-#define PRICE_STEPS 20
+#define PRICE_STEPS 14
+#define CLEAR_GAIN 1.01
 
 bool tenure_open(tenure *self, uint64_t blocks, uint64_t block_tokens)
 {
-    uint64_t count = 2 * blocks + min_u64(REMEMBERED_TOKENS / block_tokens, MOST_EXTRA_GHOSTS);
-    self->ghost_lines = count / LINE_GHOSTS + 1;
+    uint64_t extra = min_u64(REMEMBERED_TOKENS / block_tokens, MOST_EXTRA_GHOSTS);
+    self->ghost_lines =
+        (2 * blocks + min_u64(extra, MOST_GHOSTS_A_BLOCK * blocks)) / LINE_GHOSTS + 1;
     return (self->ghosts = table_new(tenure_bytes(self)));
 }
 
@@ -99,21 +102,80 @@ static void trace_curve(const tenure *self, unsigned rank, unsigned bins, curve 
     }
 }
 
-/* Gives each rank the time that pays best at that price of room, and returns the cost of all. */
-static double choose_at(tenure *self, const curve *curves, unsigned bins, double price)
+typedef struct forecast {
+    curve curves[TENURE_RANKS];
+    unsigned bins;
+    double affordable_cost;
+} forecast;
+
+/* Gives each rank the time that pays best at that price of room. False if they do not fit. */
+static bool choose_at(const forecast *ahead, double price, uint64_t *out_keep)
 {
     double cost = 0;
     unsigned best = 0;
     for (unsigned rank = 0; rank < TENURE_RANKS; rank++) {
-        const curve *each = &curves[rank];
-        for (unsigned bin = best + 1; bin < bins; bin++)
+        const curve *each = &ahead->curves[rank];
+        for (unsigned bin = best + 1; bin < ahead->bins; bin++)
             if (each->hits[bin] - price * each->cost[bin] >
                 each->hits[best] - price * each->cost[best])
                 best = bin;
-        self->keep[rank] = start_of(best);
+        out_keep[rank] = start_of(best);
         cost += each->cost[best];
     }
-    return cost;
+    return cost <= ahead->affordable_cost;
+}
+
+static double read_off(const double *values, unsigned bins, uint64_t age)
+{
+    unsigned bin = (unsigned)min_u64(bin_of(age), bins - 2);
+    double part = (double)(age - start_of(bin)) / (double)(start_of(bin + 1) - start_of(bin));
+    return values[bin] + (values[bin + 1] - values[bin]) * (part < 1 ? part : 1);
+}
+
+/* Eviction heeds only the differences between the times: all stretch alike until the room is full.
+ */
+static double hits_with(const forecast *ahead, const uint64_t *keep)
+{
+    double fitting_hits = 0;
+    uint64_t longest = 0;
+    for (uint64_t step = UINT64_C(1) << (ahead->bins / BINS_PER_DOUBLING + 2); step; step /= 2) {
+        double hits = 0;
+        double cost = 0;
+        for (unsigned rank = 0; rank < TENURE_RANKS; rank++) {
+            uint64_t age = sub_or_zero(longest + step + keep[rank], keep[TENURE_RANKS - 1]);
+            hits += read_off(ahead->curves[rank].hits, ahead->bins, age);
+            cost += read_off(ahead->curves[rank].cost, ahead->bins, age);
+        }
+        if (cost <= ahead->affordable_cost) {
+            longest += step;
+            fitting_hits = hits;
+        }
+    }
+    return fitting_hits;
+}
+
+/* The times jump where returns come in a bunch, so it tries both sides of the lowest price that
+ * fits. The counts are noisy, so LRU stays unless it is clearly beaten. */
+static void choose(tenure *self, const forecast *ahead)
+{
+    uint64_t keep[TENURE_RANKS];
+    double factors[PRICE_STEPS] = {1.002};
+    for (unsigned i = 1; i < PRICE_STEPS; i++)
+        factors[i] = factors[i - 1] * factors[i - 1];
+    double price = 1;
+    for (unsigned i = PRICE_STEPS; i-- > 0;)
+        if (choose_at(ahead, price / factors[i], keep))
+            price /= factors[i];
+    memset(self->keep, 0, sizeof self->keep);
+    double most_hits = CLEAR_GAIN * hits_with(ahead, self->keep);
+    for (int side = 0; side < 2; side++, price /= factors[0]) {
+        choose_at(ahead, price, keep);
+        double hits = hits_with(ahead, keep);
+        if (hits > most_hits) {
+            most_hits = hits;
+            memcpy(self->keep, keep, sizeof keep);
+        }
+    }
 }
 
 static void fade(tenure *self, double factor)
@@ -132,24 +194,12 @@ void tenure_learn(tenure *self, uint64_t room)
     if (!self->ghosts || elapsed < max_u64(room / 8, FEWEST_DEPARTURES_TO_LEARN))
         return;
     self->learnt_at = self->now;
-    curve curves[TENURE_RANKS];
-    unsigned bins = bin_of(self->now) + 2;
-    double departures = 0;
+    forecast ahead = {.bins = (unsigned)min_u64(bin_of(self->now) + 2, TENURE_BINS)};
     for (unsigned rank = 0; rank < TENURE_RANKS; rank++) {
-        trace_curve(self, rank, bins, &curves[rank]);
-        departures += self->departures[rank];
+        trace_curve(self, rank, ahead.bins, &ahead.curves[rank]);
+        ahead.affordable_cost += (double)room * self->departures[rank];
     }
-    /* The lowest price at which what is kept fits the room, by halving its exponent's range. */
-    double price = 1;
-    double factors[PRICE_STEPS] = {1.00001};
-    for (unsigned i = 1; i < PRICE_STEPS; i++)
-        factors[i] = factors[i - 1] * factors[i - 1];
-    for (unsigned i = PRICE_STEPS; i-- > 0;)
-        for (int again = 0; again < 8 && choose_at(self, curves, bins, price / factors[i]) <=
-                                             (double)room * departures;
-             again++)
-            price /= factors[i];
-    choose_at(self, curves, bins, price);
+    choose(self, &ahead);
     double memory = 2.0 * LINE_GHOSTS * (double)self->ghost_lines;
     fade(self, memory / (memory + (double)elapsed));
 }

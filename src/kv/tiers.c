@@ -6,68 +6,54 @@
 
 #include <inttypes.h>
 
-/* So many victims ahead, their places in the index are fetched from memory. */
-#define LOOK_AHEAD 8
-
-static void drop_host_copy(pages *book, uint32_t number)
-{
-    vacancy_add(&book->host_blocks, book->all[number].host_block);
-    book->all[number].host_block = 0;
-}
-
 static void evict_from_host(pages *book)
 {
     uint32_t victim = pages_host_victim(book);
-    drop_host_copy(book, victim);
+    vacancy_add(&book->host_blocks, book->all[victim].host_block);
+    book->all[victim].host_block = 0;
     pages_settle(book, victim);
 }
 
-/* Its pages are listed deepest first, which is mostly downward, so they get their host blocks from
- * the end: runs are then one copy. If the copy fails, they are simply gone. */
+/* The victims are listed deepest first, which is mostly downward, so they get their host blocks
+ * from the end: runs are then one copy, and parents come first if room is short. If the copy fails,
+ * they are simply gone. */
 static void demote(vrl_kv *self, size_t count)
 {
     pages *book = &self->pages;
-    while (book->host_blocks.count < count)
+    size_t moving = 0;
+    size_t lacking = 0;
+    for (size_t i = 0; i < count; i++)
+        lacking += !book->all[self->moving_pages[i]].host_block;
+    while (book->host_blocks.count < lacking && book->cached_host_blocks)
         evict_from_host(book);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t number = self->moving_pages[count - 1 - i];
-        book->all[number].host_block = vacancy_take(&book->host_blocks);
-        self->moves[i] = (block_move){book->all[number].host_block, book->seats[number].block};
-    }
-    bool is_copied = store_move(&self->store, TO_HOST, self->moves, count) == VRL_OK;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t number = self->moving_pages[i];
-        if (!is_copied)
-            drop_host_copy(book, number);
-        book->all[number].holders = 0;
-        pages_unseat(book, number);
-        pages_settle(book, number);
+    for (size_t i = count; i-- > 0 && book->host_blocks.count;)
+        if (!book->all[self->moving_pages[i]].host_block)
+            self->moves[moving++] = (block_move){vacancy_take(&book->host_blocks),
+                                                 book->seats[self->moving_pages[i]].block};
+    bool is_copied = store_move(&self->store, TO_HOST, self->moves, moving) == VRL_OK;
+    for (const block_move *each = self->moves; each < self->moves + moving; each++) {
+        if (is_copied)
+            book->all[book->page_in_block[each->from]].host_block = each->to;
+        else
+            vacancy_add(&book->host_blocks, each->to);
     }
 }
 
+/* In batches, so that their places in the index come from memory together. */
 static void evict(vrl_kv *self, uint64_t count)
 {
     pages *book = &self->pages;
-    size_t demoted = 0;
-    uint32_t ahead = pages_victim(book);
-    for (uint64_t done = 0; done < count; done++) {
-        for (int step = done ? 1 : LOOK_AHEAD; step > 0; step--)
-            pages_prefetch(book, book->all[ahead = book->all[ahead].newer].hash);
-        uint32_t victim = pages_victim(book);
-        uint64_t host_room = book->host_blocks.count + book->cached_host_blocks;
-        if (book->all[victim].host_block || !host_room) {
-            pages_unseat(book, victim);
-        } else {
-            book->all[victim].holders = 1; /* until its copy has started */
-            self->moving_pages[demoted++] = victim;
-        }
-        pages_settle(book, victim);
-        if (demoted && (demoted == min_u64(host_room, STORE_MOVES) || done + 1 == count)) {
-            demote(self, demoted);
-            demoted = 0;
+    self->stats.evictions += count;
+    for (size_t batch; (batch = min_u64(count, STORE_MOVES)); count -= batch) {
+        for (size_t i = 0; i < batch; i++)
+            self->moving_pages[i] = pages_take_victim(book);
+        if (self->store.host_blocks)
+            demote(self, batch);
+        for (size_t i = 0; i < batch; i++) {
+            pages_unseat(book, self->moving_pages[i]);
+            pages_settle(book, self->moving_pages[i]);
         }
     }
-    self->stats.evictions += count;
 }
 
 vrl_status kv_make_room(vrl_kv *self, uint64_t count)

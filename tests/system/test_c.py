@@ -92,3 +92,9 @@ def test_the_manuals_c_example_runs(host, name, page, words):
     source = (ROOT / f"examples/{name}.c").read_text()
     assert source.partition("*/\n")[2] in (ROOT / f"docs/{page}.md").read_text()
     assert words in output_of(BUILD / "examples" / name, env=host.env)
+
+
+def test_only_the_contiguous_pool_is_stopped_by_fragments(host):
+    lines = output_of(BUILD / "examples/fragmentation", env=host.env).splitlines()
+    outcomes = [re.findall("succeeds|fails", line) for line in lines]
+    assert outcomes == [["fails", "fails"], ["succeeds", "fails"], ["succeeds", "fails"]]
