@@ -8,7 +8,7 @@ PYTHON ?= $(shell python3 -c 'import pytest' 2>/dev/null && echo python3 || echo
 PYTEST = VRAMLET_BUILD=$(BUILD) PYTHONDONTWRITEBYTECODE=1 $(PYTHON) -m pytest -q
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test bench lint format sanitize clean setup
+.PHONY: all demo test test-frameworks bench lint format sanitize clean setup
 
 all: setup
 	@cmake -S . -B $(BUILD) $(CMAKE_FLAGS) --log-level=WARNING
@@ -22,6 +22,16 @@ demo: all
 
 test: all
 	$(PYTEST) $(TESTS)
+
+# Apart from .venv, since PyTorch wants other releases of NVIDIA's packages.
+build-frameworks/ready: scripts/frameworks.txt
+	@scripts/setup lint
+	python3 -m venv build-frameworks
+	build-frameworks/bin/pip install --quiet --no-compile --requirement $<
+	@touch $@
+
+test-frameworks: build-frameworks/ready
+	$(MAKE) test PYTHON=build-frameworks/bin/python TESTS="$$(grep -l 'importorskip("t' tests/python/*.py | xargs)"
 
 bench: all
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/ledger.py
@@ -55,4 +65,4 @@ format: .venv/ready
 	.venv/bin/ruff format .
 
 clean:
-	rm -rf build build-address build-thread build-aarch64 .venv
+	rm -rf build build-address build-thread build-aarch64 build-frameworks .venv

@@ -53,7 +53,7 @@ def sequences(folder: Path) -> None:
             hit = sequence.length
             try:
                 sequence.append(length - hit)
-            except vramlet.DeviceMemoryError:
+            except vramlet.OutOfMemoryError:
                 break
             sequence.commit(prompt[hit:])
             admitted.append(sequence)

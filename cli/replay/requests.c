@@ -3,6 +3,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/lines.h"
+#include "base/units.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -15,11 +16,17 @@
 #define SHORTEST_LONG_NUMBER 19
 #define LARGEST_EXACT_REAL 9007199254740992.0
 
-/* Tools that pass through floats write 512 as 512.0. */
+/* Tools that pass through floats write 512 as 512.0, and those that pass through tables "512". */
 static bool read_whole(const json_t *value, json_int_t *out)
 {
     double real = json_real_value(value);
+    int64_t spelt;
     *out = json_integer_value(value);
+    if (json_is_string(value) &&
+        integer_parse(json_string_value(value), 0, INT64_MAX, &spelt) == VRL_OK) {
+        *out = spelt;
+        return true;
+    }
     if (json_is_real(value) && real > -LARGEST_EXACT_REAL && real < LARGEST_EXACT_REAL)
         *out = (json_int_t)real;
     return json_is_integer(value) || (json_is_real(value) && (double)*out == real);
@@ -97,9 +104,13 @@ static json_t *load_with_long_numbers(const char *line, json_error_t *error)
     return object;
 }
 
-static vrl_status parse_line(requests *self, json_t *numbers, const char *line)
+static vrl_status parse_line(requests *self, json_t *numbers, char *line)
 {
-    if (!line[strspn(line, " \t\f\v\x1a")])
+    static const char blanks[] = " \t\f\v\x1a";
+    line += strspn(line, blanks);
+    for (size_t end = strlen(line); end && (line[end - 1] == ',' || strchr(blanks, line[end - 1]));)
+        line[--end] = 0;
+    if (!*line || *line == '#' || strncmp(line, "//", 2) == 0 || strncmp(line, "```", 3) == 0)
         return VRL_OK;
     json_error_t error;
     json_t *object = json_loads(line, JSON_REJECT_DUPLICATES, &error);
@@ -108,7 +119,7 @@ static vrl_status parse_line(requests *self, json_t *numbers, const char *line)
     vrl_status status =
         json_is_object(object)
             ? add_request(self, numbers, object)
-            : FAIL(VRL_E_INVALID, "expected one JSON object a line, as `jq -c` writes: %s",
+            : FAIL(VRL_E_INVALID, "expected one JSON object a line, as `jq -c '.[]'` writes: %s",
                    object ? "this is a list" : error.text);
     json_decref(object);
     return status;

@@ -73,6 +73,8 @@ def test_a_file_as_people_save_it_gives_the_same_result(machine):
         TEXT.replace("\n", "\r"),
         "\n" + TEXT.replace("\n", " \t\n\n").rstrip(),
         TEXT.encode("utf-16"),
+        f"```json\n# exported\n// by hand\n{TEXT.rstrip()},\n```",
+        rewritten(lambda each: each | {"input_length": str(each["input_length"])}),
         rewritten(lambda each: dict(reversed(each.items())) | {"note": "é"}),
         rewritten(lambda each: each | {"input_length": float(each["input_length"])}),
         rewritten(lambda each: each | {"hash_ids": [f"h{n}" for n in each["hash_ids"]]}),
