@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include "base/text.h"
+#include "base/units.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -43,6 +44,24 @@ bool has_stray_argument(int argc, char **argv)
         say("%s takes no argument such as \"%.64s\"; see vramlet %s --help", argv[0], argv[optind],
             argv[0]);
     return optind < argc;
+}
+
+bool read_time_option(const char *name, uint64_t lowest_ns, uint64_t highest_ns, uint64_t *out_ns)
+{
+    if (vrl_duration_parse(optarg, out_ns) != VRL_OK)
+        say("%s: %s", name, vrl_error_message());
+    else if (*out_ns < lowest_ns || *out_ns > highest_ns)
+        say("%s must be from %s to %s", name, DURATION_TEXT(lowest_ns), DURATION_TEXT(highest_ns));
+    else
+        return true;
+    return false;
+}
+
+vrl_status open_whole_card(vrl_device *device, vrl_ledger **out)
+{
+    static const vrl_ledger_options whole_card = {.struct_size = sizeof whole_card,
+                                                  .flags = VRL_LEDGER_WHOLE_CARD};
+    return vrl_ledger_open(device, &whole_card, out);
 }
 
 int print_and_finish(const char *text)

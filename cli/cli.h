@@ -2,7 +2,7 @@
 #ifndef VRL_CLI_CLI_H
 #define VRL_CLI_CLI_H
 
-#include <vramlet/base.h>
+#include <vramlet/ledger.h>
 
 #include <getopt.h>
 
@@ -17,6 +17,8 @@ enum {
 
 int command_run(int argc, char **argv);
 int command_status(int argc, char **argv);
+int command_top(int argc, char **argv);
+int command_serve(int argc, char **argv);
 int command_cancel(int argc, char **argv);
 int command_keep_free(int argc, char **argv);
 int command_replay(int argc, char **argv);
@@ -36,6 +38,12 @@ int next_option(int argc, char **argv, const struct option *options);
 
 /* For a command that takes only options, after those. If true, it has said so. */
 bool has_stray_argument(int argc, char **argv);
+
+/* The value of the option `name`, as a time in that range. If false, it has said why. */
+bool read_time_option(const char *name, uint64_t lowest_ns, uint64_t highest_ns, uint64_t *out_ns);
+
+/* The card's own ledger, also inside a job. */
+vrl_status open_whole_card(vrl_device *device, vrl_ledger **out);
 
 /* Prints `text`, and returns the exit code: a failed write is a failure. */
 int print_and_finish(const char *text);

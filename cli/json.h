@@ -1,8 +1,9 @@
-/* Making and printing JSON. */
+/* Making, reading and printing JSON. */
 #ifndef VRL_CLI_JSON_H
 #define VRL_CLI_JSON_H
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Any bytes will do, up to an error message's length. NULL gives null. */
@@ -10,6 +11,15 @@ json_t *json_text(const char *text);
 
 /* null for a size that is unknown. */
 json_t *json_bytes(uint64_t bytes);
+
+/* A member that is missing or null reads as "", 0 or false. */
+const char *text_of(const json_t *object, const char *key);
+uint64_t number_of(const json_t *object, const char *key);
+bool is_set(const json_t *object, const char *key);
+bool has_number(const json_t *object, const char *key);
+
+/* One line of printable ASCII, without its end. False if `write` failed. */
+bool json_write(const json_t *value, json_dump_callback_t write, void *context);
 
 /* One line on standard output. Returns the exit code. */
 int json_print_and_finish(const json_t *value);

@@ -1,17 +1,14 @@
 /* vramlet keep-free. */
 #include "cli.h"
+#include "shrink.h"
 
-#include "base/arith.h"
-#include "base/text.h"
 #include "base/units.h"
-#include "ledger/listing.h"
+#include "ledger/ledger.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-
-#define DEFAULT_TIMEOUT_NS (5 * SECOND)
 
 static const char usage[] =
     "Usage: vramlet keep-free SIZE|default [--for TIME] [--gpu ID] [--timeout TIME]\n"
@@ -30,70 +27,23 @@ typedef struct request {
     uint64_t timeout_ns;
 } request;
 
-/* One look at the device. */
-typedef struct reading {
-    vrl_usage usage;
-    vrl_listing *leases;
-    uint64_t elastic_bytes;
-    size_t above_target;
-} reading;
-
-static bool is_above_target(const vrl_reservation *lease)
+static int report(const shrink *done)
 {
-    return lease->flags & VRL_RESERVATION_ELASTIC &&
-           max_u64(lease->budget_bytes, lease->actual_bytes) > lease->target_bytes;
-}
-
-static vrl_status read_device(vrl_ledger *ledger, reading *out)
-{
-    vrl_listing_free(out->leases);
-    *out = (reading){0};
-    survey view = survey_make(ledger);
-    vrl_status status = listing_survey(&view);
-    if (status == VRL_OK) {
-        out->usage = survey_usage(&view, 0);
-        status = listing_make(&view, ledger->cards[0].key, false, &out->leases);
-    }
-    survey_free(&view);
-    for (size_t i = 0; i < vrl_listing_count(out->leases); i++) {
-        const vrl_reservation *each = vrl_listing_at(out->leases, i);
-        out->elastic_bytes += each->flags & VRL_RESERVATION_ELASTIC ? each->actual_bytes : 0;
-        out->above_target += is_above_target(each);
-    }
-    return status;
-}
-
-static vrl_status wait_for_holders(vrl_ledger *ledger, uint64_t began_ns, uint64_t timeout_ns,
-                                   reading *now)
-{
-    for (;;) {
-        vrl_status status = read_device(ledger, now);
-        uint64_t waited_ns = clock_now_ns() - began_ns;
-        if (status != VRL_OK || !now->above_target || waited_ns >= timeout_ns)
-            return status;
-        clock_sleep(min_u64(200 * MICROSECOND + waited_ns / 16, 20 * MILLISECOND));
-    }
-}
-
-static int report(uint64_t bytes, const reading *before, const reading *now, uint64_t took_ns)
-{
-    printf("Freed %s in %.1f ms; %s is free, and %s is kept free.\n",
-           SIZE_TEXT(sub_or_zero(before->elastic_bytes, now->elastic_bytes)),
-           (double)took_ns / (double)MILLISECOND, SIZE_TEXT(now->usage.free_bytes),
-           SIZE_TEXT(now->usage.keep_free_bytes));
+    printf("Freed %s in %.1f ms; %s is free, and %s is kept free.\n", SIZE_TEXT(done->freed_bytes),
+           (double)done->took_ns / (double)MILLISECOND, SIZE_TEXT(done->usage.free_bytes),
+           SIZE_TEXT(done->usage.keep_free_bytes));
     int code = print_and_finish("");
-    for (size_t i = 0; i < vrl_listing_count(now->leases); i++) {
-        const vrl_reservation *each = vrl_listing_at(now->leases, i);
-        if (is_above_target(each))
+    for (size_t i = 0; i < vrl_listing_count(done->leases); i++) {
+        const vrl_reservation *each = vrl_listing_at(done->leases, i);
+        if (shrink_waits_for(each))
             say("%s (%s, id %" PRIu64 ") has not answered: it holds %s, and its target is %s",
-                each->task, each->user, each->id,
-                SIZE_TEXT(max_u64(each->budget_bytes, each->actual_bytes)),
+                each->task, each->user, each->id, SIZE_TEXT(shrink_size_of(each)),
                 SIZE_TEXT(each->target_bytes));
     }
-    if (now->usage.free_bytes >= bytes)
+    if (!done->missing_bytes)
         return code;
-    say("%s is still missing%s; the setting stays", SIZE_TEXT(bytes - now->usage.free_bytes),
-        now->above_target ? "" : ", since no elastic holder has more to give");
+    say("%s is still missing%s; the setting stays", SIZE_TEXT(done->missing_bytes),
+        done->unanswered ? "" : ", since no elastic holder has more to give");
     return EXIT_FAILURE;
 }
 
@@ -119,18 +69,18 @@ static int apply(vrl_ledger *ledger, const request *asked)
         return say_error(EXIT_USAGE);
     if (!bytes)
         return clear(ledger);
-    reading before = {0};
-    reading now = {0};
-    vrl_status status = read_device(ledger, &before);
-    uint64_t began_ns = clock_now_ns();
-    if (status == VRL_OK)
-        status = vrl_ledger_keep_free(ledger, bytes, asked->duration_ns);
-    if (status == VRL_OK)
-        status = wait_for_holders(ledger, began_ns, asked->timeout_ns, &now);
-    int code = status == VRL_OK ? report(bytes, &before, &now, clock_now_ns() - began_ns)
+    shrink progress;
+    uint64_t pause_ns = 0;
+    vrl_status status = shrink_begin(&progress, ledger, bytes, asked->duration_ns);
+    while (status == VRL_OK) {
+        status = shrink_look(&progress, asked->timeout_ns, &pause_ns);
+        if (!pause_ns)
+            break;
+        clock_sleep(pause_ns);
+    }
+    int code = status == VRL_OK ? report(&progress)
                                 : say_error(status == VRL_E_INVALID ? EXIT_USAGE : EXIT_FAILURE);
-    vrl_listing_free(before.leases);
-    vrl_listing_free(now.leases);
+    shrink_free(&progress);
     return code;
 }
 
@@ -142,7 +92,7 @@ static bool read_request(int argc, char **argv, request *out, int *out_code)
                                             {"timeout", required_argument, NULL, 't'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    *out = (request){.timeout_ns = DEFAULT_TIMEOUT_NS};
+    *out = (request){.timeout_ns = SHRINK_TIMEOUT_NS};
     *out_code = EXIT_USAGE;
     while (optind < argc) {
         bool is_negative =
@@ -176,8 +126,6 @@ static bool read_request(int argc, char **argv, request *out, int *out_code)
 
 int command_keep_free(int argc, char **argv)
 {
-    static const vrl_ledger_options whole_card = {.struct_size = sizeof whole_card,
-                                                  .flags = VRL_LEDGER_WHOLE_CARD};
     request asked;
     int code;
     if (!read_request(argc, argv, &asked, &code))
@@ -185,7 +133,7 @@ int command_keep_free(int argc, char **argv)
     vrl_device *device = NULL;
     vrl_ledger *ledger = NULL;
     bool is_open = vrl_device_open(asked.selector, &device) == VRL_OK &&
-                   vrl_ledger_open(device, &whole_card, &ledger) == VRL_OK;
+                   open_whole_card(device, &ledger) == VRL_OK;
     code = is_open ? apply(ledger, &asked) : say_error(EXIT_FAILURE);
     vrl_ledger_close(ledger);
     vrl_device_close(device);

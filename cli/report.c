@@ -1,8 +1,10 @@
 #include "report.h"
 
+#include "cli.h"
 #include "json.h"
 #include "process.h"
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -28,36 +30,75 @@ static vrl_status append(json_t *array, json_t *item)
     return json_array_append_new(array, item) == 0 ? VRL_OK : FAIL_HOST_OOM();
 }
 
+static json_t *json_figure(bool is_known, uint64_t amount)
+{
+    return is_known ? json_bytes(amount) : json_null();
+}
+
+static json_t *json_hit_rate(const vrl_reservation *shown)
+{
+    uint64_t lookups = shown->cache_hits + shown->cache_misses;
+    return lookups ? json_real((double)shown->cache_hits / (double)lookups) : json_null();
+}
+
+const char *report_state_word(unsigned state)
+{
+    static const char *const words[] = {[VRL_LEASE_RUNNING] = "running",
+                                        [VRL_LEASE_WAITING] = "waiting",
+                                        [VRL_LEASE_OVER_BUDGET] = "over_budget",
+                                        [VRL_LEASE_EXPIRED] = "expired"};
+    return state < COUNT_OF(words) ? words[state] : NULL;
+}
+
+static uint64_t reserved_bytes_of(const vrl_reservation *shown)
+{
+    bool has_promise = shown->state != VRL_LEASE_EXPIRED && shown->state != VRL_LEASE_WAITING;
+    return max_u64(has_promise ? shown->budget_bytes : 0, shown->actual_bytes);
+}
+
 static json_t *json_entry(const vrl_reservation *shown)
 {
-    static const char *const states[] = {"running", "waiting", "over_budget", "expired"};
     static const char *const obstacles[] = {NULL,    "capacity", "leases",  "services", "outside",
                                             "quota", "queue",    "stopped", "keep_free"};
     bool is_elastic = shown->flags & VRL_RESERVATION_ELASTIC;
     bool has_target = is_elastic && shown->state != VRL_LEASE_WAITING;
+    bool has_allocators = shown->flags & VRL_RESERVATION_HAS_ALLOCATORS;
+    bool has_cache = shown->flags & VRL_RESERVATION_HAS_CACHE;
+    bool is_measured = shown->flags & VRL_RESERVATION_ACTUAL_KNOWN;
     /* clang-format off */
-    return json_pack("{sI so so sI sI ss so so sb sb sb sb sb sb so so so si so so ss? s[]}",
+    return json_pack("{sI so so sI sI ss so so so sb so so so so so so so sb "
+                     "sb sb sb sb sb so so so si so so ss? so s[]}",
         "id", (json_int_t)shown->id,
         "task", json_text(shown->task),
         "user", json_text(shown->user),
         "uid", (json_int_t)shown->uid,
         "pid", (json_int_t)shown->pid,
-        "state", states[shown->state],
+        "state", report_state_word(shown->state),
         "budget_bytes", json_bytes(shown->budget_bytes),
+        "reserved_bytes", json_bytes(reserved_bytes_of(shown)),
         "actual_bytes", json_bytes(shown->actual_bytes),
-        "actual_known", (int)(shown->flags & VRL_RESERVATION_ACTUAL_KNOWN),
+        "actual_known", (int)is_measured,
+        "held_bytes", json_figure(is_measured || has_allocators, shown->held_bytes),
+        "allocator_bytes", json_figure(has_allocators, shown->allocator_bytes),
+        "live_bytes", json_figure(has_allocators, shown->live_bytes),
+        "cache_bytes", json_figure(has_cache, shown->cache_bytes),
+        "cache_hits", json_figure(has_cache, shown->cache_hits),
+        "cache_misses", json_figure(has_cache, shown->cache_misses),
+        "cache_hit_rate", json_hit_rate(shown),
+        "underused", (int)(shown->flags & VRL_RESERVATION_UNDERUSED),
         "enforced", (int)(shown->flags & VRL_RESERVATION_ENFORCED),
         "service", (int)(shown->flags & VRL_RESERVATION_SERVICE),
         "damaged", (int)(shown->flags & VRL_RESERVATION_DAMAGED),
         "elastic", (int)is_elastic,
         "overdue", (int)(shown->flags & VRL_RESERVATION_OVERDUE),
-        "floor_bytes", is_elastic ? json_bytes(shown->floor_bytes) : json_null(),
-        "ceiling_bytes", is_elastic ? json_bytes(shown->ceiling_bytes) : json_null(),
-        "target_bytes", has_target ? json_bytes(shown->target_bytes) : json_null(),
+        "floor_bytes", json_figure(is_elastic, shown->floor_bytes),
+        "ceiling_bytes", json_figure(is_elastic, shown->ceiling_bytes),
+        "target_bytes", json_figure(has_target, shown->target_bytes),
         "priority", (int)shown->priority,
         "start_time", json_unix_seconds(shown->start_unix_ns),
         "expiry_time", json_unix_seconds(shown->expiry_unix_ns),
         "obstacle", obstacles[shown->obstacle],
+        "notes", report_notes(shown),
         "nested");
     /* clang-format on */
 }
@@ -213,10 +254,8 @@ static vrl_status add_claimed_devices(json_t *devices)
     return status;
 }
 
-static vrl_status add_devices(const char *selector, json_t *devices)
+static vrl_status add_devices(const char *selector, bool may_be_empty, json_t *devices)
 {
-    static const vrl_ledger_options whole_card = {.struct_size = sizeof whole_card,
-                                                  .flags = VRL_LEDGER_WHOLE_CARD};
     bool is_any = device_selector_is_any(selector);
     device_list found;
     vrl_status status = is_any ? device_list_cards(&found) : device_select(selector, true, &found);
@@ -226,26 +265,50 @@ static vrl_status add_devices(const char *selector, json_t *devices)
         status = VRL_OK;
     for (size_t i = 0; i < found.count && status == VRL_OK; i++) {
         vrl_ledger *ledger;
-        status = vrl_ledger_open(found.items[i], &whole_card, &ledger);
+        status = open_whole_card(found.items[i], &ledger);
         if (status == VRL_OK)
             status = add_ledger(ledger, found.items[i], devices);
     }
     device_list_close(&found);
     if (status == VRL_OK && is_any)
         status = add_claimed_devices(devices);
-    if (status == VRL_OK && json_array_size(devices) == 0)
+    if (status == VRL_OK && json_array_size(devices) == 0 && !may_be_empty)
         return FAIL(VRL_E_NO_DEVICE, "%s", no_gpu);
     return status;
 }
 
-vrl_status report_make(const char *selector, json_t **out)
+static vrl_status make(const char *selector, bool may_be_empty, json_t **out)
 {
     *out = json_pack("{si s[]}", "schema", SCHEMA_VERSION, "devices");
-    vrl_status status =
-        *out ? add_devices(selector, json_object_get(*out, "devices")) : FAIL_HOST_OOM();
+    vrl_status status = *out ? add_devices(selector, may_be_empty, json_object_get(*out, "devices"))
+                             : FAIL_HOST_OOM();
     if (status != VRL_OK) {
         json_decref(*out);
         *out = NULL;
     }
     return status;
+}
+
+vrl_status report_make(const char *selector, json_t **out)
+{
+    return make(selector, false, out);
+}
+
+vrl_status report_watch(const char *selector, json_t **out)
+{
+    return make(selector, true, out);
+}
+
+const char *report_state_label(const json_t *entry, char out[STATE_LABEL_BYTES])
+{
+    text_copy(out, STATE_LABEL_BYTES, text_of(entry, "state"));
+    for (char *gap = out; (gap = strchr(gap, '_'));)
+        *gap = ' ';
+    return out;
+}
+
+uint64_t report_age_ns(const json_t *entry)
+{
+    uint64_t start = number_of(entry, "start_time");
+    return start ? sub_or_zero((uint64_t)clock_unix_ns() / SECOND, start) * SECOND : 0;
 }

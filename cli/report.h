@@ -1,15 +1,36 @@
-/* The state of the machine's devices. The JSON is the one model, and the table is drawn from it. */
+/* The state of the machine's devices. The JSON is the one model, and every view is drawn from it.
+ */
 #ifndef VRL_CLI_REPORT_H
 #define VRL_CLI_REPORT_H
 
-#include <vramlet/base.h>
+#include <vramlet/ledger.h>
 
 #include <jansson.h>
 #include <stdio.h>
 
+/* Anybody can make up devices, so what keeps something for each takes only the first so many. */
+#define MAX_WATCHED_DEVICES 32
+
 /* For the devices that `selector` names. With "any": every card, and any other device that has a
  * claim. The caller releases it with json_decref(). */
 vrl_status report_make(const char *selector, json_t **out);
+
+/* The same for a command that goes on watching: with "any", there may be no device yet. */
+vrl_status report_watch(const char *selector, json_t **out);
+
+/* What to point out about an entry, as an array of phrases. NULL when memory has run out. */
+json_t *report_notes(const vrl_reservation *entry);
+
+/* The one place that names a vrl_lease_state. NULL past the last. */
+const char *report_state_word(unsigned state);
+
+/* An entry's state, spelt for people. */
+#define STATE_LABEL_BYTES 24
+#define STATE_LABEL(entry) report_state_label((entry), (char[STATE_LABEL_BYTES]){0})
+const char *report_state_label(const json_t *entry, char out[STATE_LABEL_BYTES]);
+
+/* How long an entry has run or waited. 0 if that is unknown. */
+uint64_t report_age_ns(const json_t *entry);
 
 void report_print(const json_t *report, FILE *out);
 

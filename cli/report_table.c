@@ -1,35 +1,24 @@
 /* The report as a table for people. */
 #include "report.h"
 
-#include "base/arith.h"
-#include "base/clock.h"
+#include "json.h"
+
 #include "base/text.h"
 #include "base/units.h"
 
 #include <vramlet/ledger.h>
 
-#include <string.h>
-
 /* The task comes last, so that no name can push the other columns about. */
-#define ROW_FORMAT "  %-10s  %-11s  %-10s  %7s  %10s  %10s  %6s  %s"
+#define ROW_FORMAT "  %-10s  %-11s  %-10s  %7s  %10s  %10s  %10s  %6s  %s"
 #define SAFE_BYTES TEXT_ESCAPED_BYTES(3 * VRL_MAX_TASK_BYTES)
 #define SAFE_TEXT(object, key) safe_text((object), (key), (char[SAFE_BYTES]){0})
+#define SIZE_OR_DASH(object, key)                                                                  \
+    (has_number(object, key) ? SIZE_TEXT(number_of(object, key)) : "-")
 #define DIGITS(object, key) digits((object), (key), (char[24]){0})
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
 
 static const char *safe_text(const json_t *object, const char *key, char *out)
 {
     return text_for_terminal(text_of(object, key), out, SAFE_BYTES);
-}
-
-static uint64_t number_of(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
 }
 
 static const char *digits(const json_t *object, const char *key, char out[24])
@@ -38,68 +27,25 @@ static const char *digits(const json_t *object, const char *key, char out[24])
     return out;
 }
 
-static bool is_set(const json_t *object, const char *key)
+static void print_notes(const json_t *notes, FILE *out)
 {
-    return json_is_true(json_object_get(object, key));
-}
-
-static const char *obstacle_in_words(const char *obstacle)
-{
-    static const char *const words[][2] = {
-        {"capacity", "it is above the capacity"},
-        {"leases", "for jobs to end"},
-        {"services", "it cannot fit beside the services and floors, so others pass it"},
-        {"outside", "for memory in use outside the ledger"},
-        {"quota", "its user's quota is used up"},
-        {"keep_free", "the room is kept free"},
-        {"queue", "behind an earlier waiter"},
-        {"stopped", "it is stopped, so others pass it"},
-    };
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (strcmp(obstacle, words[i][0]) == 0)
-            return words[i][1];
-    return NULL;
-}
-
-static void print_notes(const json_t *entry, FILE *out)
-{
-    const char *obstacle = obstacle_in_words(text_of(entry, "obstacle"));
-    if (is_set(entry, "damaged"))
-        fputs(" [its record is damaged or gone]", out);
-    if (is_set(entry, "service"))
-        fputs(" [service]", out);
-    if (is_set(entry, "elastic"))
-        fprintf(out, " [elastic: %s to %s]", SIZE_TEXT(number_of(entry, "floor_bytes")),
-                SIZE_TEXT(number_of(entry, "ceiling_bytes")));
-    if (is_set(entry, "overdue"))
-        fprintf(out, " [not answering: its target is %s]",
-                SIZE_TEXT(number_of(entry, "target_bytes")));
-    if (number_of(entry, "priority") != 0)
-        fprintf(out, " [priority %lld]", (long long)number_of(entry, "priority"));
-    if (number_of(entry, "actual_bytes") > 0 && !is_set(entry, "enforced") &&
-        !is_set(entry, "elastic"))
-        fputs(" [not capped]", out);
-    if (obstacle)
-        fprintf(out, " [%s]", obstacle);
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        fprintf(out, " [%s]", json_string_value(json_array_get(notes, i)));
     fputc('\n', out);
 }
 
 static void print_entries(const json_t *entries, unsigned depth, FILE *out)
 {
-    uint64_t now = (uint64_t)clock_unix_ns() / SECOND;
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
-        const char *state = text_of(entry, "state");
-        uint64_t start = number_of(entry, "start_time");
         char task[SAFE_BYTES + 32] = "";
         text_append(task, sizeof task, "%*s%s", 2 * (int)depth, depth ? "- " : "",
                     SAFE_TEXT(entry, "task"));
-        fprintf(out, ROW_FORMAT, DIGITS(entry, "id"),
-                strcmp(state, "over_budget") == 0 ? "over budget" : state, SAFE_TEXT(entry, "user"),
+        fprintf(out, ROW_FORMAT, DIGITS(entry, "id"), STATE_LABEL(entry), SAFE_TEXT(entry, "user"),
                 DIGITS(entry, "pid"), SIZE_TEXT(number_of(entry, "budget_bytes")),
-                is_set(entry, "actual_known") ? SIZE_TEXT(number_of(entry, "actual_bytes")) : "-",
-                start ? DURATION_TEXT(sub_or_zero(now, start) * SECOND) : "-", task);
-        print_notes(entry, out);
+                SIZE_OR_DASH(entry, "held_bytes"), SIZE_OR_DASH(entry, "live_bytes"),
+                has_number(entry, "start_time") ? DURATION_TEXT(report_age_ns(entry)) : "-", task);
+        print_notes(json_object_get(entry, "notes"), out);
         print_entries(json_object_get(entry, "nested"), depth + 1, out);
     }
 }
@@ -108,9 +54,9 @@ static void print_outsiders(const json_t *outsiders, FILE *out)
 {
     for (size_t i = 0; i < json_array_size(outsiders); i++) {
         const json_t *each = json_array_get(outsiders, i);
-        bool is_known = json_is_integer(json_object_get(each, "used_bytes"));
+        bool is_known = has_number(each, "used_bytes");
         fprintf(out, ROW_FORMAT "\n", "-", "no lease", SAFE_TEXT(each, "user"), DIGITS(each, "pid"),
-                "-", is_known ? SIZE_TEXT(number_of(each, "used_bytes")) : "?", "-",
+                "-", is_known ? SIZE_TEXT(number_of(each, "used_bytes")) : "?", "-", "-",
                 SAFE_TEXT(each, "name"));
     }
 }
@@ -135,7 +81,8 @@ static void print_device(const json_t *device, FILE *out)
         fputs("  Nobody holds a lease or waits for one.\n", out);
         return;
     }
-    fprintf(out, ROW_FORMAT "\n", "ID", "STATE", "USER", "PID", "BUDGET", "IN USE", "TIME", "TASK");
+    fprintf(out, ROW_FORMAT "\n", "ID", "STATE", "USER", "PID", "BUDGET", "HELD", "LIVE", "TIME",
+            "TASK");
     print_entries(leases, 0, out);
     print_entries(queue, 0, out);
     print_outsiders(outsiders, out);

@@ -9,6 +9,7 @@
  * - A lease ends with the process that took it. A forked child holds none of its parent's leases,
  *   but may take its own through the inherited handle.
  * - Each lease keeps one file descriptor open. Closing it behind the library's back ends the lease.
+ *   Each allocator under a lease keeps another, to publish its figures.
  * - Inside a `vramlet run` job, the ledger of a card that the job holds divides the job's own
  *   lease: its capacity is the job's budget, and the card is not charged twice.
  *
@@ -107,7 +108,10 @@ enum {
     VRL_RESERVATION_ACTUAL_KNOWN = 1U << 2, /* its use has been reported or measured */
     VRL_RESERVATION_DAMAGED = 1U << 3,      /* its record is garbled or gone: only id and budget */
     VRL_RESERVATION_ELASTIC = 1U << 4,
-    VRL_RESERVATION_OVERDUE = 1U << 5 /* it is above its target, and has not answered in time */
+    VRL_RESERVATION_OVERDUE = 1U << 5, /* it is above its target, and has not answered in time */
+    VRL_RESERVATION_HAS_ALLOCATORS = 1U << 6, /* it uses vramlet's, which publish their figures */
+    VRL_RESERVATION_HAS_CACHE = 1U << 7,      /* one of them is a cache */
+    VRL_RESERVATION_UNDERUSED = 1U << 8 /* after its first 10 s, it holds under half its budget */
 };
 
 /* Owned by its listing, and may grow at the end: do not keep arrays of it. */
@@ -129,6 +133,13 @@ typedef struct vrl_reservation {
     uint64_t floor_bytes;
     uint64_t ceiling_bytes;
     uint64_t target_bytes; /* before the delay of a rise */
+    uint64_t held_bytes;   /* the larger of `actual_bytes` and `allocator_bytes` */
+    /* What its allocators publish, in all of its processes and the leases that divide it. */
+    uint64_t allocator_bytes; /* what they hold */
+    uint64_t live_bytes;      /* the part of that which is in use */
+    uint64_t cache_bytes;     /* the part that is caches */
+    uint64_t cache_hits;
+    uint64_t cache_misses;
 } vrl_reservation;
 
 /* A snapshot of the live leases, or of the waiters, in rank order. Release it with

@@ -49,13 +49,15 @@ static PyObject *decode(const char *text)
 static PyObject *describe(const vrl_reservation *each)
 {
     return Py_BuildValue(
-        "{sKsNsNsLsLsKsKsLsLsisKsKsKsKsKsK}", FIELD(*each, id), "task", decode(each->task), "user",
-        decode(each->user), "uid", (long long)each->uid, "pid", (long long)each->pid,
-        FIELD(*each, budget_bytes), FIELD(*each, actual_bytes), "start_unix_ns",
-        (long long)each->start_unix_ns, "expiry_unix_ns", (long long)each->expiry_unix_ns,
-        "priority", (int)each->priority, FIELD(*each, state), FIELD(*each, obstacle),
-        FIELD(*each, flags), FIELD(*each, floor_bytes), FIELD(*each, ceiling_bytes),
-        FIELD(*each, target_bytes));
+        "{sKsNsNsLsLsKsKsLsLsisKsKsKsKsKsKsKsKsKsKsKsK}", FIELD(*each, id), "task",
+        decode(each->task), "user", decode(each->user), "uid", (long long)each->uid, "pid",
+        (long long)each->pid, FIELD(*each, budget_bytes), FIELD(*each, actual_bytes),
+        "start_unix_ns", (long long)each->start_unix_ns, "expiry_unix_ns",
+        (long long)each->expiry_unix_ns, "priority", (int)each->priority, FIELD(*each, state),
+        FIELD(*each, obstacle), FIELD(*each, flags), FIELD(*each, floor_bytes),
+        FIELD(*each, ceiling_bytes), FIELD(*each, target_bytes), FIELD(*each, held_bytes),
+        FIELD(*each, allocator_bytes), FIELD(*each, live_bytes), FIELD(*each, cache_bytes),
+        FIELD(*each, cache_hits), FIELD(*each, cache_misses));
 }
 
 FUNCTION(ledger_list)

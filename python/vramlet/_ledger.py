@@ -17,6 +17,7 @@ from ._units import FOREVER_NS, Duration, Size, format_size, nanoseconds, parse_
 # These follow vramlet/ledger.h.
 _STATES = ("running", "waiting", "over_budget", "expired")
 _SERVICE, _ENFORCED, _ACTUAL_KNOWN, _ELASTIC, _OVERDUE = 1, 2, 4, 16, 32
+_HAS_ALLOCATORS, _HAS_CACHE, _UNDERUSED = 64, 128, 256
 _WHOLE_CARD = 2
 _MOST_PRIORITY = 1_000_000
 _MOST_TASK_BYTES = 255
@@ -47,6 +48,15 @@ class Reservation:
     floor_bytes: int | None
     ceiling_bytes: int | None
     target_bytes: int | None
+    is_underused: bool
+    held_bytes: int | None
+    # None unless it uses vramlet's allocators.
+    allocator_bytes: int | None
+    live_bytes: int | None
+    # None unless one of those is a cache.
+    cache_bytes: int | None
+    cache_hits: int | None
+    cache_misses: int | None
 
 
 def _reservation(fields: dict[str, Any]) -> Reservation:
@@ -56,11 +66,18 @@ def _reservation(fields: dict[str, Any]) -> Reservation:
     fields["actual_bytes"] = fields["actual_bytes"] if flags & _ACTUAL_KNOWN else None
     if not flags & _ELASTIC:
         fields |= dict.fromkeys(("floor_bytes", "ceiling_bytes", "target_bytes"))
+    if not flags & (_ACTUAL_KNOWN | _HAS_ALLOCATORS):
+        fields["held_bytes"] = None
+    if not flags & _HAS_ALLOCATORS:
+        fields |= dict.fromkeys(("allocator_bytes", "live_bytes"))
+    if not flags & _HAS_CACHE:
+        fields |= dict.fromkeys(("cache_bytes", "cache_hits", "cache_misses"))
     return Reservation(
         **fields,
         is_service=bool(flags & _SERVICE),
         is_enforced=bool(flags & _ENFORCED),
         is_overdue=bool(flags & _OVERDUE),
+        is_underused=bool(flags & _UNDERUSED),
     )
 
 

@@ -31,6 +31,14 @@ HOT void *make_live(vrl_heap *heap, block *taken, uint64_t asked_bytes)
     return (void *)(uintptr_t)taken->start;
 }
 
+HOT vrl_status finish_quickly(vrl_heap *heap)
+{
+    if (UNLIKELY(account_has_news(&heap->account, heap->live_bytes)))
+        return heap_unlock(heap, VRL_OK);
+    latch_give(&heap->latch);
+    return VRL_OK;
+}
+
 static vrl_status check_request(const vrl_block_request *request)
 {
     uint64_t alignment = request->alignment;
@@ -97,8 +105,7 @@ vrl_status vrl_heap_alloc(vrl_heap *heap, uint64_t bytes, vrl_stream stream, voi
             if (LIKELY(hole)) {
                 block *taken = hole_take_front(&heap->records, holes, hole, block_bytes);
                 *out = make_live(heap, taken, bytes);
-                latch_give(&heap->latch);
-                return VRL_OK;
+                return finish_quickly(heap);
             }
         }
         latch_give(&heap->latch);
@@ -171,8 +178,7 @@ vrl_status vrl_heap_free(vrl_heap *heap, void *address, vrl_stream stream)
     end_life(heap, link);
     own->users--;
     hole_give(&heap->records, freed, own, ++own->timeline->now);
-    latch_give(&heap->latch);
-    return VRL_OK;
+    return finish_quickly(heap);
 }
 
 vrl_status vrl_heap_mark_used(vrl_heap *heap, void *address, vrl_device *device, vrl_stream stream)

@@ -100,7 +100,7 @@ static inline bins *quest_holes(const quest *self)
     return &self->lane->holes[self->size_class];
 }
 
-/* For the public calls. The second returns `status`. */
+/* For the public calls. The second publishes the heap's figures, and returns `status`. */
 vrl_status heap_lock(vrl_heap *self);
 vrl_status heap_unlock(vrl_heap *self, vrl_status status);
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "device/device.h"
+#include "ledger/figures.h"
 
 #include <vramlet/ledger.h>
 
@@ -50,6 +51,7 @@ typedef struct claim_card {
     /* The rest is not stored. */
     uint32_t key;
     uint64_t tally_bytes;
+    allocator_figures figures; /* read only for display */
 } claim_card;
 
 /* Times are clock_now_ns() unless named unix. Release a claim with free(). */

@@ -1,11 +1,16 @@
 #include "ledger/listing.h"
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "base/text.h"
 #include "ledger/explain.h"
+#include "ledger/job.h"
 
 #include <stdlib.h>
+
+/* A job has this long to start, before it is pointed out for using little. */
+#define SETTLING_NS (10 * SECOND)
 
 typedef struct row {
     vrl_reservation shown;
@@ -31,9 +36,9 @@ static bool looks_overcommitted(const survey *view)
  * one. A total that is still over after several readings is real. */
 vrl_status listing_survey(survey *view)
 {
-    vrl_status status = survey_take(view, SCAN_RECORDS);
+    vrl_status status = survey_take(view, SCAN_FIGURES);
     for (int attempt = 0; attempt < 8 && status == VRL_OK && looks_overcommitted(view); attempt++)
-        status = survey_take(view, SCAN_RECORDS);
+        status = survey_take(view, SCAN_FIGURES);
     return status;
 }
 
@@ -71,6 +76,48 @@ static vrl_reservation describe_holder(const claim *who, const claim_card *card,
     return shown;
 }
 
+/* A job's figures include those of the leases that divide it. */
+static void sum_figures(const books *in, const claim *who, const claim_card *card, unsigned depth,
+                        allocator_figures *sum)
+{
+    for (figure_kind each = 0; each < FIGURE_COUNT; each++)
+        sum->of[each] = min_u64(sum->of[each] + card->figures.of[each], VRL_MAX_BYTES);
+    if (!(who->flags & CLAIM_SUPERVISED) || depth == MAX_JOB_DEPTH)
+        return;
+    uint32_t inner_key = card_key(card->uuid, who->rank.id);
+    for (size_t i = 0; i < in->holder_count; i++) {
+        const claim_card *inner = claim_find_card(in->holders[i], inner_key);
+        if (inner)
+            sum_figures(in, in->holders[i], inner, depth + 1, sum);
+    }
+}
+
+static bool is_underused(const vrl_reservation *shown)
+{
+    return shown->flags & (VRL_RESERVATION_ACTUAL_KNOWN | VRL_RESERVATION_HAS_ALLOCATORS) &&
+           !(shown->flags & VRL_RESERVATION_DAMAGED) && shown->state == VRL_LEASE_RUNNING &&
+           shown->held_bytes < shown->budget_bytes / 2 &&
+           clock_unix_ns() - shown->start_unix_ns >= (int64_t)SETTLING_NS;
+}
+
+static void add_figures(const books *in, const claim *who, const claim_card *card,
+                        vrl_reservation *shown)
+{
+    allocator_figures sum = {0};
+    sum_figures(in, who, card, 0, &sum);
+    shown->allocator_bytes = sum.of[FIGURE_HELD_BYTES];
+    shown->held_bytes = max_u64(shown->actual_bytes, shown->allocator_bytes);
+    /* They are read one by one, and an allocator may shrink in between. */
+    shown->live_bytes = min_u64(sum.of[FIGURE_LIVE_BYTES], shown->allocator_bytes);
+    shown->cache_bytes = min_u64(sum.of[FIGURE_CACHE_BYTES], shown->allocator_bytes);
+    shown->cache_hits = sum.of[FIGURE_HITS];
+    shown->cache_misses = sum.of[FIGURE_MISSES];
+    shown->flags |= (sum.of[FIGURE_ALLOCATORS] ? VRL_RESERVATION_HAS_ALLOCATORS : 0U) |
+                    (sum.of[FIGURE_CACHES] ? VRL_RESERVATION_HAS_CACHE : 0U);
+    if (is_underused(shown))
+        shown->flags |= VRL_RESERVATION_UNDERUSED;
+}
+
 static vrl_status add_row(vrl_listing *listing, const claim *who, vrl_reservation shown)
 {
     row next = {.shown = shown};
@@ -105,6 +152,7 @@ static vrl_status add_holders(vrl_listing *listing, survey *view, uint32_t key)
         if (!card || !claim_is_granted(holder))
             continue;
         vrl_reservation shown = describe_holder(holder, card, in.now_ns);
+        add_figures(&in, holder, card, &shown);
         if (holder->flags & CLAIM_ELASTIC)
             status = add_target(&in, holder, &shown);
         if (status == VRL_OK)

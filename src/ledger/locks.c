@@ -10,6 +10,15 @@
 #define TALLY_CARD_SHIFT 58
 #define TALLY_SEAT_SHIFT 48
 
+/* A figure's is a lower set bit, 4 bits of card, 8 of place, 3 of figure, and 46 for the amount. */
+#define FIGURES_BASE (UINT64_C(1) << 61)
+#define FIGURES_CARD_SHIFT 57
+#define FIGURES_PLACE_SHIFT 49
+#define FIGURE_SHIFT 46
+#define FIGURE_MASK 7U
+#define MAX_PLACES 256
+#define MAX_FIGURE ((UINT64_C(1) << FIGURE_SHIFT) - 1)
+
 /* A mark's is 12 bits of the card's key, 26 of the id, and 24 for the amount. */
 #define MARK_KEY_SHIFT 50
 #define MARK_KEY_MASK 0xfffU
@@ -27,6 +36,11 @@ static bool set_lock(int fd, short type, range where)
     struct flock lock = {
         .l_type = type, .l_start = (off_t)where.start, .l_len = (off_t)where.length};
     return fcntl(fd, F_OFD_SETLK, &lock) == 0;
+}
+
+static bool is_taken_by_another(void)
+{
+    return errno == EAGAIN || errno == EACCES;
 }
 
 /* Finds some lock that a `probe` lock would collide with: not always the lowest. */
@@ -77,7 +91,7 @@ bool seat_take_any(int fd, unsigned *out_seat)
     for (*out_seat = KEEPER_SEAT + 1; *out_seat < MAX_SEATS; ++*out_seat) {
         if (seat_take(fd, *out_seat))
             return true;
-        if (errno != EAGAIN && errno != EACCES)
+        if (!is_taken_by_another())
             break;
     }
     return false;
@@ -106,14 +120,18 @@ static uint64_t tally_start(unsigned card, unsigned seat)
     return TALLY_BASE | (uint64_t)card << TALLY_CARD_SHIFT | (uint64_t)seat << TALLY_SEAT_SHIFT;
 }
 
+static bool set_amount(int fd, uint64_t start, uint64_t old, uint64_t now, uint64_t highest)
+{
+    old = min_u64(old, highest);
+    now = min_u64(now, highest);
+    if (now > old)
+        return set_lock(fd, F_WRLCK, (range){start, now});
+    return now == old || set_lock(fd, F_UNLCK, (range){start + now, old - now});
+}
+
 bool tally_set(int fd, unsigned card, unsigned seat, uint64_t old_bytes, uint64_t bytes)
 {
-    uint64_t start = tally_start(card, seat);
-    old_bytes = min_u64(old_bytes, VRL_MAX_BYTES);
-    bytes = min_u64(bytes, VRL_MAX_BYTES);
-    if (bytes > old_bytes)
-        return set_lock(fd, F_WRLCK, (range){start, bytes});
-    return bytes == old_bytes || set_lock(fd, F_UNLCK, (range){start + bytes, old_bytes - bytes});
+    return set_amount(fd, tally_start(card, seat), old_bytes, bytes, VRL_MAX_BYTES);
 }
 
 static void add_to_tally(void *context, range lock)
@@ -129,6 +147,46 @@ tally tally_read(int fd, unsigned card)
     tally sum = {0};
     lock_walk walk = {fd, F_RDLCK, 2 * MAX_SEATS, add_to_tally, &sum};
     walk_locks(&walk, (range){tally_start(card, 0), (UINT64_C(1) << TALLY_CARD_SHIFT) - 1});
+    return sum;
+}
+
+static uint64_t figure_start(unsigned card, unsigned place, figure_kind which)
+{
+    return FIGURES_BASE | (uint64_t)card << FIGURES_CARD_SHIFT |
+           (uint64_t)place << FIGURES_PLACE_SHIFT | (uint64_t)which << FIGURE_SHIFT;
+}
+
+bool figures_take_place(int fd, unsigned card, unsigned *out_place)
+{
+    for (*out_place = 0; *out_place < MAX_PLACES; ++*out_place) {
+        if (set_lock(fd, F_WRLCK, (range){figure_start(card, *out_place, FIGURE_ALLOCATORS), 1}))
+            return true;
+        if (!is_taken_by_another())
+            break;
+    }
+    return false;
+}
+
+void figures_write(int fd, unsigned card, unsigned place, const allocator_figures *old,
+                   const allocator_figures *now)
+{
+    for (figure_kind each = FIGURE_ALLOCATORS + 1; each < FIGURE_COUNT; each++)
+        set_amount(fd, figure_start(card, place, each), old->of[each], now->of[each], MAX_FIGURE);
+}
+
+static void add_to_figures(void *context, range lock)
+{
+    allocator_figures *sum = context;
+    uint64_t which = lock.start >> FIGURE_SHIFT & FIGURE_MASK;
+    if (which < FIGURE_COUNT)
+        sum->of[which] = min_u64(sum->of[which] + lock.length, VRL_MAX_BYTES);
+}
+
+allocator_figures figures_read(int fd, unsigned card)
+{
+    allocator_figures sum = {0};
+    lock_walk walk = {fd, F_RDLCK, 2 * MAX_PLACES * FIGURE_COUNT, add_to_figures, &sum};
+    walk_locks(&walk, (range){figure_start(card, 0, 0), UINT64_C(1) << FIGURES_CARD_SHIFT});
     return sum;
 }
 

@@ -2,7 +2,8 @@
  * its process, and nobody can garble one. Where a lock stands for an amount, that is its length.
  *
  * On a record: a seat for the keeper and for each of the job's processes, and what each of those
- * uses of each card. On the folder: a mark for each lease, which outlives a deleted record.
+ * uses of each card, and its allocators' figures. On the folder: a mark for each lease, which
+ * outlives a deleted record.
  *
  * A descriptor never sees its own locks. Calls that return bool set errno on failure. */
 #ifndef VRL_LEDGER_LOCKS_H
@@ -30,6 +31,12 @@ typedef struct tally {
 
 bool tally_set(int fd, unsigned card, unsigned seat, uint64_t old_bytes, uint64_t bytes);
 tally tally_read(int fd, unsigned card);
+
+/* A place is for one allocator's figures on one card. Unlike a seat, it keeps no claim alive. */
+bool figures_take_place(int fd, unsigned card, unsigned *out_place);
+void figures_write(int fd, unsigned card, unsigned place, const allocator_figures *old,
+                   const allocator_figures *now);
+allocator_figures figures_read(int fd, unsigned card);
 
 /* A mark holds only the low bits of the id, and the budget in whole MiB. */
 typedef struct mark {

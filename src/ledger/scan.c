@@ -57,7 +57,8 @@ static vrl_status read_unopenable(int folder_fd, const char *file, const claim_n
 }
 
 /* Any user can put anything in the folder, so no link is followed and no pipe is waited for. */
-static vrl_status read_file(int folder_fd, const char *file, const claim_name *name, claim **out)
+static vrl_status read_file(int folder_fd, const char *file, const claim_name *name,
+                            scan_depth depth, claim **out)
 {
     *out = NULL;
     int fd = openat(folder_fd, file, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
@@ -69,6 +70,8 @@ static vrl_status read_file(int folder_fd, const char *file, const claim_name *n
         status = FAIL_ERRNO("cannot read the ledger's record %s", file);
     } else if (S_ISREG(about.st_mode) && seats_any_taken(fd)) {
         status = read_live(fd, name, about.st_uid, out);
+        for (unsigned i = 0; depth == SCAN_FIGURES && *out && i < (*out)->count; i++)
+            (*out)->cards[i].figures = figures_read(fd, i);
     } else {
         if (name->is_waiter)
             unlinkat(folder_fd, RECORD_BELL_NAME(name->rank.id), 0);
@@ -80,7 +83,7 @@ static vrl_status read_file(int folder_fd, const char *file, const claim_name *n
 
 vrl_status scan_read_claim(int folder_fd, const claim_name *name, claim **out)
 {
-    return read_file(folder_fd, RECORD_NAME(name), name, out);
+    return read_file(folder_fd, RECORD_NAME(name), name, SCAN_RECORDS, out);
 }
 
 /* A draft is not locked at first, so only its age shows that its writer has died. */
@@ -126,9 +129,9 @@ static vrl_status visit_file(void *context, const char *file)
     if (name.is_waiter)
         return ARRAY_PUSH(&self->waiters, (queue_entry){.name = name}) ? VRL_OK : FAIL_HOST_OOM();
     claim *holder;
-    bool is_read = self->depth == SCAN_RECORDS ||
+    bool is_read = self->depth != SCAN_NAMES ||
                    (name.rank.id + self->now_ns / MICROSECOND) % SPOT_CHECK_EVERY == 0;
-    vrl_status status = is_read ? read_file(self->folder_fd, file, &name, &holder)
+    vrl_status status = is_read ? read_file(self->folder_fd, file, &name, self->depth, &holder)
                                 : charge_by_name(&name, -1, &holder);
     return status == VRL_OK && holder ? add_holder(self, holder) : status;
 }

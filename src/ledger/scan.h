@@ -13,6 +13,7 @@ typedef struct queue_entry {
 
 typedef enum scan_depth {
     SCAN_RECORDS,
+    SCAN_FIGURES, /* the records, and what the holders' allocators publish */
     /* Charges holders by their names alone: never too little, and a tenth of the cost. It reads the
      * records after all if some lease has grown past its first name. */
     SCAN_NAMES

@@ -40,6 +40,7 @@ vrl_status account_set_lease(account *self, vrl_ledger *ledger, vrl_lease_id lea
         charge_refund(self->ledger, self->lease, self->held_bytes);
     self->ledger = ledger;
     self->lease = lease;
+    bulletin_close(&self->bulletin);
     return VRL_OK;
 }
 
@@ -59,6 +60,21 @@ vrl_status account_read_share(const account *self, charge_share *out)
     vrl_status status = charge_read_share(self->ledger, self->lease, self->held_bytes, out);
     out->bytes = min_u64(out->bytes, self->limit_bytes);
     return status;
+}
+
+void account_publish(account *self, account_use use)
+{
+    if (self->bulletin.has_no_lease)
+        return;
+    allocator_figures now = {{[FIGURE_ALLOCATORS] = 1,
+                              [FIGURE_HELD_BYTES] = self->held_bytes,
+                              [FIGURE_LIVE_BYTES] = use.live_bytes,
+                              [FIGURE_CACHES] = use.is_cache,
+                              [FIGURE_CACHE_BYTES] = use.is_cache ? self->held_bytes : 0,
+                              [FIGURE_HITS] = use.hits,
+                              [FIGURE_MISSES] = use.misses}};
+    bulletin_offer(&self->bulletin, (bulletin_owner){self->device, self->ledger, self->lease},
+                   &now);
 }
 
 static const char *name_of_tightest(const account *self, uint64_t allowed_bytes)

@@ -3,6 +3,7 @@
 #define VRL_REGION_ACCOUNT_H
 
 #include "base/file.h"
+#include "ledger/bulletin.h"
 #include "ledger/charge.h"
 #include "region/timeline.h"
 
@@ -10,6 +11,7 @@
 
 typedef struct account {
     unsigned fork_generation;
+    bulletin bulletin;
     vrl_device *device;
     uint64_t page_bytes;    /* the device's granularity */
     uint64_t ceiling_bytes; /* the job's budget, else the device's total */
@@ -46,6 +48,23 @@ uint64_t account_allowed_bytes(const account *self);
 
 /* What it should hold by its lease's target and its limit. */
 vrl_status account_read_share(const account *self, charge_share *out);
+
+typedef struct account_use {
+    uint64_t live_bytes;
+    bool is_cache; /* then all that it holds counts as the cache's size */
+    uint64_t hits;
+    uint64_t misses;
+} account_use;
+
+/* Shows the use and what is held in its lease, or else in its job's. Call it before giving up the
+ * owner's lock: it mostly only reads a coarse clock, and cannot fail. ranges_destroy() ends it. */
+void account_publish(account *self, account_use use);
+
+/* For a path too hot even for that: whether there is anything to publish. */
+static inline bool account_has_news(const account *self, uint64_t live_bytes)
+{
+    return bulletin_is_outdated(&self->bulletin, live_bytes);
+}
 
 /* VRL_E_DEVICE_OOM names what is in the way. */
 vrl_status account_charge(account *self, uint64_t bytes);

@@ -302,4 +302,5 @@ void ranges_destroy(account *owner)
         unlink_range(&owner->ranges);
     }
     free(owner->peers.items);
+    bulletin_close(&owner->bulletin);
 }

@@ -45,6 +45,22 @@ static uint32_t slots_in(const vrl_cache *self, uint64_t mapped_bytes)
     return (uint32_t)vrl_slots_within(self->slots, mapped_bytes);
 }
 
+static uint64_t lent_bytes(const vrl_cache *self)
+{
+    return vrl_slots_bytes_of(self->slots, self->top) -
+           vrl_slots_bytes_of(self->slots, self->seating.usable);
+}
+
+static vrl_status unlock(vrl_cache *self, vrl_status status)
+{
+    account_publish(&self->slots->account,
+                    (account_use){.live_bytes = self->seating.seated_bytes + lent_bytes(self),
+                                  .is_cache = true,
+                                  .hits = self->stats.hits,
+                                  .misses = self->stats.misses});
+    return slots_unlock(self->slots, status);
+}
+
 vrl_status vrl_cache_create(vrl_slots *slots, const vrl_cache_options *options, vrl_cache **out)
 {
     if (out)
@@ -73,7 +89,7 @@ vrl_status vrl_cache_create(vrl_slots *slots, const vrl_cache_options *options, 
             max_u64(self->largest_slot_bytes, seating_slot_bytes(&self->seating, slot));
     slots->has_cache = true;
     *out = self;
-    return slots_unlock(slots, VRL_OK);
+    return unlock(self, VRL_OK);
 }
 
 static vrl_status check_stream(const vrl_cache *self)
@@ -95,18 +111,13 @@ static vrl_status lock(vrl_cache *self)
     return slots_lock(self ? self->slots : NULL);
 }
 
-static vrl_status unlock(vrl_cache *self, vrl_status status)
-{
-    return slots_unlock(self->slots, status);
-}
-
 void vrl_cache_destroy(vrl_cache *cache)
 {
     if (!cache || lock(cache) != VRL_OK)
         return;
     finish_stream(cache);
     cache->slots->has_cache = false;
-    unlock(cache, VRL_OK);
+    slots_unlock(cache->slots, VRL_OK);
     seating_close(&cache->seating);
     free(cache);
 }
@@ -409,8 +420,7 @@ vrl_status vrl_cache_read_stats(vrl_cache *cache, vrl_cache_stats *out)
     vrl_cache_stats stats = cache->stats;
     stats.entries = cache->seating.seated;
     stats.scratch_slots = cache->top - first;
-    stats.scratch_bytes =
-        vrl_slots_bytes_of(cache->slots, cache->top) - vrl_slots_bytes_of(cache->slots, first);
+    stats.scratch_bytes = lent_bytes(cache);
     stats.scratch = stats.scratch_slots ? vrl_slots_address(cache->slots, first) : NULL;
     return unlock(cache, sized_write(out, &stats, sizeof stats, "vrl_cache_stats"));
 }

@@ -65,6 +65,7 @@ void seating_seat(seating *self, entry *who, uint32_t slot)
 {
     self->sitters[slot] = (uint32_t)(who - self->entries);
     self->seated++;
+    self->seated_bytes += who->bytes;
     who->slot = slot;
     who->was_dropped = false;
 }
@@ -73,6 +74,7 @@ void seating_unseat(seating *self, entry *who)
 {
     self->sitters[who->slot] = NOBODY;
     self->seated--;
+    self->seated_bytes -= who->bytes;
     self->first_free = (uint32_t)min_u64(self->first_free, who->slot);
     who->slot = NOBODY;
 }

@@ -29,6 +29,7 @@ typedef struct seating {
     uint32_t *sitters; /* by slot */
     uint32_t usable;   /* the first so many slots take entries; one in use may linger above */
     uint32_t seated;
+    uint64_t seated_bytes;
     uint32_t first_free; /* none below is */
     uint64_t uses;
     /* Made at the start, so that giving memory back needs none. */

@@ -135,8 +135,9 @@ vrl_status vrl_slots_create(vrl_device *device, const vrl_slots_options *options
         return status;
     }
     pthread_mutex_init(&self->mutex, NULL);
+    pthread_mutex_lock(&self->mutex);
     *out = self;
-    return VRL_OK;
+    return slots_unlock(self, VRL_OK);
 }
 
 void vrl_slots_destroy(vrl_slots *slots)
@@ -166,6 +167,8 @@ vrl_status slots_lock(vrl_slots *self)
 
 vrl_status slots_unlock(vrl_slots *self, vrl_status status)
 {
+    if (!self->has_cache)
+        account_publish(&self->account, (account_use){.live_bytes = self->mapped_bytes});
     pthread_mutex_unlock(&self->mutex);
     return status;
 }

@@ -1,0 +1,144 @@
+#include "ledger/bulletin.h"
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "ledger/job.h"
+#include "ledger/lease.h"
+#include "ledger/locks.h"
+#include "ledger/record.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+/* A change of up to one part in this many waits until the figures are old. */
+#define TOLERANCE_PARTS 32
+#define OLD_NS (250 * MILLISECOND)
+/* On average one post in this time, in bursts of up to OLD_NS worth. */
+#define POST_PRICE_NS MILLISECOND
+
+static void format_path(const char *folder, const claim_name *name, char out[PATH_MAX])
+{
+    snprintf(out, PATH_MAX, "%s/%s", folder, RECORD_NAME(name));
+}
+
+static bool find_own_lease(bulletin_owner owner, char path[PATH_MAX])
+{
+    ledger_lock(owner.ledger);
+    const holding *lease = lease_find(owner.ledger, owner.lease);
+    if (lease)
+        format_path(owner.ledger->folder, &lease->name, path);
+    ledger_unlock(owner.ledger);
+    return lease;
+}
+
+static bool find_job(const vrl_device *device, char path[PATH_MAX], unsigned *out_card)
+{
+    char cause[ERROR_MESSAGE_BYTES];
+    job_chain jobs;
+    bool is_found = false;
+    error_save(cause);
+    if (job_chain_load_live(&jobs) != VRL_OK)
+        error_restore(cause);
+    for (size_t level = 0; level < jobs.count; level++) {
+        const job_link *job = &jobs.items[level];
+        claim_name name = claim_name_of(job->claim, false);
+        for (unsigned i = 0; i < job->claim->count; i++) {
+            if (strcmp(job->claim->cards[i].uuid, device->uuid) != 0)
+                continue;
+            format_path(job->folder, &name, path);
+            *out_card = i;
+            is_found = true;
+        }
+    }
+    job_chain_free(&jobs);
+    return is_found;
+}
+
+static void open_record(bulletin *self, bulletin_owner owner)
+{
+    char path[PATH_MAX];
+    self->card = 0;
+    self->has_no_lease =
+        !(owner.ledger ? find_own_lease(owner, path) : find_job(owner.device, path, &self->card));
+    if (self->has_no_lease)
+        return;
+    self->fd = private_open(AT_FDCWD, path, O_RDWR | O_NOFOLLOW | O_NONBLOCK, 0);
+    self->is_open = self->fd >= 0 && figures_take_place(self->fd, self->card, &self->place);
+    if (!self->is_open)
+        private_close(&self->fd);
+    self->shown = (allocator_figures){0};
+}
+
+/* A record that was deleted comes back as another file. */
+static void keep_record_open(bulletin *self, bulletin_owner owner)
+{
+    struct stat about;
+    if (self->is_open && !private_is_open(self->fd)) {
+        self->is_open = false; /* the program closed it, and the number is no longer ours */
+    } else if (self->is_open && fstat(self->fd, &about) == 0 && about.st_nlink == 0) {
+        private_close(&self->fd);
+        self->is_open = false;
+    }
+    if (!self->is_open)
+        open_record(self, owner);
+}
+
+/* A busy allocator gets up to eight times the tolerance, so that it seldom runs out of posts: if it
+ * then fell idle, nobody would put its last figures right. */
+static uint64_t tolerance_bytes_for(const bulletin *self, uint64_t held_bytes)
+{
+    uint64_t doublings = min_u64(4 * (self->paid_until_ns - self->posted_ns) / OLD_NS, 3);
+    return self->has_no_lease ? VRL_MAX_BYTES : held_bytes / TOLERANCE_PARTS << doublings;
+}
+
+static void post(bulletin *self, bulletin_owner owner, const allocator_figures *now)
+{
+    keep_record_open(self, owner);
+    if (self->is_open)
+        figures_write(self->fd, self->card, self->place, &self->shown, now);
+    self->shown = *now;
+    uint64_t tolerance_bytes = tolerance_bytes_for(self, now->of[FIGURE_HELD_BYTES]);
+    self->steady_start_bytes = sub_or_zero(now->of[FIGURE_LIVE_BYTES], tolerance_bytes);
+    self->steady_span_bytes =
+        now->of[FIGURE_LIVE_BYTES] + tolerance_bytes - self->steady_start_bytes;
+}
+
+/* Such a change has cost a driver call, beside which a post is nothing. */
+static bool has_resized(const allocator_figures *shown, const allocator_figures *now)
+{
+    return shown->of[FIGURE_HELD_BYTES] != now->of[FIGURE_HELD_BYTES] ||
+           shown->of[FIGURE_CACHES] != now->of[FIGURE_CACHES];
+}
+
+static bool has_drifted(const bulletin *self, const allocator_figures *now)
+{
+    const uint64_t *shown = self->shown.of;
+    uint64_t lookups = shown[FIGURE_HITS] + shown[FIGURE_MISSES];
+    return bulletin_is_outdated(self, now->of[FIGURE_LIVE_BYTES]) ||
+           now->of[FIGURE_HITS] + now->of[FIGURE_MISSES] - lookups > lookups / TOLERANCE_PARTS;
+}
+
+void bulletin_offer(bulletin *self, bulletin_owner owner, const allocator_figures *now)
+{
+    uint64_t now_ns = clock_coarse_ns();
+    bool is_due = !self->posted_ns || now_ns - self->posted_ns >= OLD_NS;
+    if (!is_due && self->is_open)
+        is_due = has_resized(&self->shown, now) ||
+                 (self->paid_until_ns < now_ns + OLD_NS && has_drifted(self, now));
+    if (!is_due)
+        return;
+    self->posted_ns = now_ns;
+    self->paid_until_ns =
+        min_u64(max_u64(self->paid_until_ns, now_ns), now_ns + OLD_NS) + POST_PRICE_NS;
+    post(self, owner, now);
+}
+
+void bulletin_close(bulletin *self)
+{
+    if (self->is_open)
+        private_close(&self->fd);
+    *self = (bulletin){0};
+}

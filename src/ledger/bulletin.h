@@ -1,0 +1,43 @@
+/* Keeps one allocator's figures up to date in a lease's record, with no thread and at a bounded
+ * cost. Nothing here can fail or sets an error message. Not thread-safe. */
+#ifndef VRL_LEDGER_BULLETIN_H
+#define VRL_LEDGER_BULLETIN_H
+
+#include "ledger/figures.h"
+
+#include <vramlet/ledger.h>
+
+/* Whose figures they are. With no ledger, those of the innermost job that holds the device. */
+typedef struct bulletin_owner {
+    const vrl_device *device;
+    vrl_ledger *ledger;
+    vrl_lease_id lease;
+} bulletin_owner;
+
+/* Zero it to start. */
+typedef struct bulletin {
+    /* Live bytes in this span are near enough to what is shown. */
+    uint64_t steady_start_bytes;
+    uint64_t steady_span_bytes;
+    bool has_no_lease; /* offers are of no use until it is closed */
+    bool is_open;
+    int fd;
+    unsigned card;
+    unsigned place;
+    allocator_figures shown;
+    uint64_t posted_ns;
+    uint64_t paid_until_ns; /* each post moves it on, and it may run only so far ahead */
+} bulletin;
+
+static inline bool bulletin_is_outdated(const bulletin *self, uint64_t live_bytes)
+{
+    return live_bytes - self->steady_start_bytes > self->steady_span_bytes;
+}
+
+/* Shows `now` if it differs enough from what is shown, or if that is old. */
+void bulletin_offer(bulletin *self, bulletin_owner owner, const allocator_figures *now);
+
+/* Takes the figures down. The next offer starts afresh. */
+void bulletin_close(bulletin *self);
+
+#endif
