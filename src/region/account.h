@@ -19,6 +19,7 @@ typedef struct account {
     vrl_ledger *ledger; /* or NULL */
     vrl_lease_id lease;
     uint64_t held_bytes;
+    uint64_t prepaid_bytes; /* of those */
     uint64_t peak_held_bytes;
     uint64_t created_bytes; /* in all */
     driver_counts counts;
@@ -69,5 +70,9 @@ static inline bool account_has_news(const account *self, uint64_t live_bytes)
 /* VRL_E_DEVICE_OOM names what is in the way. */
 vrl_status account_charge(account *self, uint64_t bytes);
 void account_refund(account *self, uint64_t bytes);
+
+/* Charges several spans as one. The second refunds what they have not drawn, and must follow. */
+vrl_status account_prepay(account *self, uint64_t bytes);
+void account_end_prepayment(account *self);
 
 #endif
