@@ -25,6 +25,8 @@ _START_SMALL, _NO_CLEARING = 2, 4
 _MOST_INT32 = 2**31 - 1
 
 _REMEMBERED_NAMES = 1 << 16
+# A default argument, since globals may be gone when the interpreter ends.
+_IGNORING_ERRORS = contextlib.suppress(Error)
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class KvSequence:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def __del__(self, in_a_forked_child: Any = contextlib.suppress(Error)) -> None:
+    def __del__(self, in_a_forked_child: Any = _IGNORING_ERRORS) -> None:
         with in_a_forked_child:
             self.close()
 
@@ -160,7 +162,7 @@ class KvStep:
     def __exit__(self, *details: object) -> None:
         self.done()
 
-    def __del__(self, in_a_forked_child: Any = contextlib.suppress(Error)) -> None:
+    def __del__(self, in_a_forked_child: Any = _IGNORING_ERRORS) -> None:
         with in_a_forked_child:
             self.done()
 

@@ -113,8 +113,9 @@ class PagedCache(Cache):  # type: ignore[misc]
                 or torch.promote_types(each.dtype, pool.dtype) != pool.dtype
             ):
                 raise InvalidError(
-                    f"the KV cache is for {kv.heads} heads of {kv.head_size} {pool.dtype} on {pool.device}, "
-                    f"but layer {layer} has {found[0]} of {found[1]} {each.dtype} on {found[2]}"
+                    f"the KV cache is for {kv.heads} heads of {kv.head_size} {pool.dtype} "
+                    f"on {pool.device}, but layer {layer} has {found[0]} of {found[1]} "
+                    f"{each.dtype} on {found[2]}"
                 )
         if layer not in (0, self._next_layer):
             raise InvalidError(f"layer {layer} came where layer {self._next_layer} was due")

@@ -81,7 +81,7 @@ vrl_status vrl_blocks_create(vrl_device *device, const vrl_blocks_options *optio
         *out = self;
     else
         vrl_blocks_destroy(self);
-    return status;
+    return status; /* NOLINT(clang-analyzer-unix.Malloc): it cannot have forked meanwhile */
 }
 
 void vrl_blocks_destroy(vrl_blocks *pool)

@@ -191,8 +191,8 @@ static vrl_status send(store *self, route way, size_t count)
 {
     return way == WITHIN_DEVICE
                ? device_copy_within(self->account.device, self->copies, count, self->stream)
-               : vrl_copy_start(self->copier, (vrl_direction)way, self->copies, count, self->stream,
-                                NULL);
+               : vrl_copy_start(self->copier, way == TO_HOST ? VRL_TO_HOST : VRL_TO_DEVICE,
+                                self->copies, count, self->stream, NULL);
 }
 
 vrl_status store_move(store *self, route way, const block_move *moves, size_t count)

@@ -12,8 +12,8 @@
 
 typedef enum route {
     WITHIN_DEVICE,
-    TO_DEVICE = VRL_TO_DEVICE,
-    TO_HOST = VRL_TO_HOST
+    TO_DEVICE,
+    TO_HOST
 } route;
 
 /* Ids start at 1 in both tiers. */

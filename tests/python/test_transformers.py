@@ -24,7 +24,8 @@ def random_model(config_class, **options):
     torch.manual_seed(0)
     config = config_class(
         vocab_size=256, hidden_size=256, intermediate_size=256, num_hidden_layers=3,
-        num_attention_heads=4, num_key_value_heads=2, initializer_range=0.2, pad_token_id=2, **options
+        num_attention_heads=4, num_key_value_heads=2, initializer_range=0.2, pad_token_id=2,
+        **options,
     )  # fmt: skip
     return transformers.AutoModelForCausalLM.from_config(config).to(PLACE).eval()
 

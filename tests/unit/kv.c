@@ -190,7 +190,7 @@ static void an_exported_table_holds_its_pages_against_a_shrink(void **state)
     exported tables = export_of(&own, 0);
     assert_ok(vrl_kv_close(kv, own.id));
     assert_status(vrl_kv_shrink(kv, STEP_BYTES), VRL_E_BUSY);
-    assert_ok(vrl_kv_shrink(kv, 3 * STEP_BYTES));
+    assert_ok(vrl_kv_shrink(kv, 3UL * STEP_BYTES));
     assert_marks(&own, &tables);
     assert_ok(vrl_kv_step_done(kv, tables.step));
     assert_ok(vrl_kv_shrink(kv, STEP_BYTES));
@@ -211,7 +211,7 @@ static void one_hot_block_in_every_page_does_not_stop_a_shrink(void **state)
         serve(prompt_of(i, 4));
     uint64_t free_bytes = card_free_bytes();
     assert_status(vrl_kv_shrink(kv, STEP_BYTES), VRL_E_DEVICE_OOM);
-    assert_ok(vrl_kv_shrink(kv, 4 * STEP_BYTES));
+    assert_ok(vrl_kv_shrink(kv, 4UL * STEP_BYTES));
     assert_int_equal(card_free_bytes() - free_bytes, 12 * STEP_BYTES);
     for (int32_t i = 0; i < 8; i++) {
         assert_intact(&in_use[i]);
@@ -358,6 +358,7 @@ static void a_capture_is_left_alone(void **state)
     assert_status(vrl_kv_swap_out(kv, own.id), VRL_E_BUSY);
     assert_status(vrl_kv_shrink(kv, 0), VRL_E_BUSY);
     assert_cu(cuStreamEndCapture(streams[0], &graph));
+    assert_cu(cuGraphDestroy(graph));
     assert_intact(&own);
 }
 
