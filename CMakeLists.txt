@@ -69,6 +69,13 @@ add_library(vramlet-preload SHARED ${preload_sources})
 target_link_libraries(vramlet-preload PRIVATE core)
 export_through(vramlet-preload ${PROJECT_SOURCE_DIR}/preload/preload.map)
 
+file(GLOB park_sources CONFIGURE_DEPENDS preload/park/*.c)
+add_library(vramlet-park SHARED ${preload_sources} ${park_sources})
+target_compile_definitions(vramlet-park PRIVATE PARKABLE)
+target_include_directories(vramlet-park PRIVATE preload)
+target_link_libraries(vramlet-park PRIVATE core)
+export_through(vramlet-park ${PROJECT_SOURCE_DIR}/preload/preload.map)
+
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(command ${cli_sources})
 target_include_directories(command PRIVATE cli ${JANSSON_INCLUDE})

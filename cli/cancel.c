@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "ledger/alarm.h"
 #include "ledger/explain.h"
 #include "ledger/folder.h"
 #include "ledger/locks.h"
@@ -35,18 +36,6 @@ typedef struct target {
     int holder_fd; /* -1 unless it holds a lease */
     bool answers;  /* `vramlet run` keeps the lease, and will end the job itself */
 } target;
-
-static void ring_bell(const target *self)
-{
-    struct stat about;
-    int fd = openat(self->folder_fd, RECORD_BELL_NAME(self->id),
-                    O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0)
-        return;
-    if (fstat(fd, &about) == 0 && S_ISFIFO(about.st_mode) && write(fd, "", 1) != 1)
-        say("%" PRIu64 " will notice within a second", self->id);
-    close(fd);
-}
 
 static vrl_status leave_mail(const target *self, const char *file, const claim *found, int *out_fd)
 {
@@ -83,7 +72,8 @@ static vrl_status visit_file(void *context, const char *file)
         status = leave_mail(self, file, found, &fd);
     if (fd >= 0 && name.is_waiter) {
         self->was_waiting = true;
-        ring_bell(self);
+        if (!alarm_ring_bell(self->folder_fd, self->id))
+            say("%" PRIu64 " will notice within a second", self->id);
         private_close(&fd);
     } else if (fd >= 0) {
         self->holder_fd = fd;

@@ -20,6 +20,8 @@ int command_status(int argc, char **argv);
 int command_top(int argc, char **argv);
 int command_serve(int argc, char **argv);
 int command_cancel(int argc, char **argv);
+int command_park(int argc, char **argv);
+int command_wake(int argc, char **argv);
 int command_keep_free(int argc, char **argv);
 int command_replay(int argc, char **argv);
 int command_doctor(int argc, char **argv);

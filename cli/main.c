@@ -10,6 +10,8 @@ static const char usage[] =
     "  run        wait for room, then run a program within a budget\n"
     "  status     show who holds what, and who waits\n"
     "  cancel     drop a waiter, or end a running job\n"
+    "  park       move a job's memory to host RAM, and lend its VRAM\n"
+    "  wake       bring it back\n"
     "  keep-free  shrink elastic holders, and keep room for other programs\n"
     "  replay     run a trace through the heap or the KV cache\n"
     "  doctor     check this machine, and say what to change\n"
@@ -21,7 +23,8 @@ static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
 } commands[] = {{"run", command_run},       {"status", command_status},
-                {"cancel", command_cancel}, {"keep-free", command_keep_free},
+                {"cancel", command_cancel}, {"park", command_park},
+                {"wake", command_wake},     {"keep-free", command_keep_free},
                 {"replay", command_replay}, {"doctor", command_doctor}};
 
 int main(int argc, char **argv)

@@ -46,13 +46,14 @@ const char *report_state_word(unsigned state)
     static const char *const words[] = {[VRL_LEASE_RUNNING] = "running",
                                         [VRL_LEASE_WAITING] = "waiting",
                                         [VRL_LEASE_OVER_BUDGET] = "over_budget",
-                                        [VRL_LEASE_EXPIRED] = "expired"};
+                                        [VRL_LEASE_EXPIRED] = "expired",
+                                        [VRL_LEASE_PARKED] = "parked"};
     return state < COUNT_OF(words) ? words[state] : NULL;
 }
 
 static uint64_t reserved_bytes_of(const vrl_reservation *shown)
 {
-    bool has_promise = shown->state != VRL_LEASE_EXPIRED && shown->state != VRL_LEASE_WAITING;
+    bool has_promise = shown->state == VRL_LEASE_RUNNING || shown->state == VRL_LEASE_OVER_BUDGET;
     return max_u64(has_promise ? shown->budget_bytes : 0, shown->actual_bytes);
 }
 
@@ -60,6 +61,9 @@ static json_t *json_entry(const vrl_reservation *shown)
 {
     static const char *const obstacles[] = {NULL,    "capacity", "leases",  "services", "outside",
                                             "quota", "queue",    "stopped", "keep_free"};
+    static const char *const hindrances[] = {NULL,   "unified",   "host_ram", "turns",
+                                             "busy", "immovable", "escaped",  "failed"};
+    bool has_range = shown->flags & (VRL_RESERVATION_ELASTIC | VRL_RESERVATION_RANGED);
     bool is_elastic = shown->flags & VRL_RESERVATION_ELASTIC;
     bool has_target = is_elastic && shown->state != VRL_LEASE_WAITING;
     bool has_allocators = shown->flags & VRL_RESERVATION_HAS_ALLOCATORS;
@@ -67,7 +71,7 @@ static json_t *json_entry(const vrl_reservation *shown)
     bool is_measured = shown->flags & VRL_RESERVATION_ACTUAL_KNOWN;
     /* clang-format off */
     return json_pack("{sI so so sI sI ss so so so sb so so so so so so so sb "
-                     "sb sb sb sb sb so so so si so so ss? so s[]}",
+                     "sb sb sb sb sb so so so si so so ss? sb sb so ss? so s[]}",
         "id", (json_int_t)shown->id,
         "task", json_text(shown->task),
         "user", json_text(shown->user),
@@ -91,13 +95,17 @@ static json_t *json_entry(const vrl_reservation *shown)
         "damaged", (int)(shown->flags & VRL_RESERVATION_DAMAGED),
         "elastic", (int)is_elastic,
         "overdue", (int)(shown->flags & VRL_RESERVATION_OVERDUE),
-        "floor_bytes", json_figure(is_elastic, shown->floor_bytes),
-        "ceiling_bytes", json_figure(is_elastic, shown->ceiling_bytes),
+        "floor_bytes", json_figure(has_range, shown->floor_bytes),
+        "ceiling_bytes", json_figure(has_range, shown->ceiling_bytes),
         "target_bytes", json_figure(has_target, shown->target_bytes),
         "priority", (int)shown->priority,
         "start_time", json_unix_seconds(shown->start_unix_ns),
         "expiry_time", json_unix_seconds(shown->expiry_unix_ns),
         "obstacle", obstacles[shown->obstacle],
+        "parkable", (int)(shown->flags & VRL_RESERVATION_PARKABLE),
+        "waking", (int)(shown->flags & VRL_RESERVATION_WAKING),
+        "parked_bytes", json_bytes(shown->parked_bytes),
+        "hindrance", hindrances[shown->hindrance],
         "notes", report_notes(shown),
         "nested");
     /* clang-format on */

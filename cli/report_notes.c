@@ -32,13 +32,37 @@ static void note_cache(json_t **notes, const vrl_reservation *entry)
         note(notes, "cache: %s", SIZE_TEXT(entry->cache_bytes));
 }
 
+static void note_parking(json_t **notes, const vrl_reservation *entry)
+{
+    static const char *const hindrances[] = {
+        [VRL_HINDRANCE_UNIFIED] = "parking frees nothing on this card",
+        [VRL_HINDRANCE_HOST_RAM] = "cannot park: host RAM has no room",
+        [VRL_HINDRANCE_TURNS] =
+            "cannot take turns: host RAM will not hold it beside the parked jobs",
+        [VRL_HINDRANCE_BUSY] = "could not park: it did not come to rest",
+        [VRL_HINDRANCE_IMMOVABLE] = "cannot park: its memory cannot move",
+        [VRL_HINDRANCE_ESCAPED] = "cannot park: a process has no gate",
+        [VRL_HINDRANCE_FAILED] = "could not park: the driver or the system failed",
+    };
+    if (entry->state == VRL_LEASE_PARKED)
+        note(notes, "%s in host RAM%s", SIZE_TEXT(entry->parked_bytes),
+             entry->flags & VRL_RESERVATION_PARKED_BY_HAND ? ", until woken" : "");
+    else if (entry->hindrance)
+        note(notes, "%s", hindrances[entry->hindrance]);
+    else if (entry->flags & VRL_RESERVATION_WAKING)
+        note(notes, "to wake");
+    else if (entry->flags & VRL_RESERVATION_PARKABLE)
+        note(notes, entry->flags & VRL_RESERVATION_IDLE ? "idle, parkable" : "parkable");
+}
+
 /* The weightiest come first, since a narrow screen shows only those. */
 json_t *report_notes(const vrl_reservation *entry)
 {
     static const char *const obstacles[] = {
         [VRL_OBSTACLE_CAPACITY] = "it is above the capacity",
         [VRL_OBSTACLE_LEASES] = "for jobs to end",
-        [VRL_OBSTACLE_SERVICES] = "it cannot fit beside the services and floors, so others pass it",
+        [VRL_OBSTACLE_SERVICES] =
+            "it cannot fit beside services, floors and parked jobs, so others pass it",
         [VRL_OBSTACLE_OUTSIDE] = "for memory in use outside the ledger",
         [VRL_OBSTACLE_QUOTA] = "its user's quota is used up",
         [VRL_OBSTACLE_QUEUE] = "behind an earlier waiter",
@@ -50,15 +74,16 @@ json_t *report_notes(const vrl_reservation *entry)
         note(&notes, "its record is damaged or gone");
     if (entry->flags & VRL_RESERVATION_OVERDUE)
         note(&notes, "not answering: its target is %s", SIZE_TEXT(entry->target_bytes));
+    note_parking(&notes, entry);
     if (entry->flags & VRL_RESERVATION_UNDERUSED)
         note(&notes, "uses %u%% of its budget", percent(entry->held_bytes, entry->budget_bytes));
     if (entry->obstacle)
         note(&notes, "%s", obstacles[entry->obstacle]);
     if (entry->flags & VRL_RESERVATION_SERVICE)
         note(&notes, "service");
-    if (entry->flags & VRL_RESERVATION_ELASTIC)
-        note(&notes, "elastic: %s to %s", SIZE_TEXT(entry->floor_bytes),
-             SIZE_TEXT(entry->ceiling_bytes));
+    if (entry->flags & (VRL_RESERVATION_ELASTIC | VRL_RESERVATION_RANGED))
+        note(&notes, "%s: %s to %s", entry->flags & VRL_RESERVATION_ELASTIC ? "elastic" : "range",
+             SIZE_TEXT(entry->floor_bytes), SIZE_TEXT(entry->ceiling_bytes));
     if (entry->flags & VRL_RESERVATION_HAS_CACHE)
         note_cache(&notes, entry);
     if (entry->priority)

@@ -10,7 +10,8 @@ uint64_t shrink_size_of(const vrl_reservation *lease)
 
 bool shrink_waits_for(const vrl_reservation *lease)
 {
-    return lease->flags & VRL_RESERVATION_ELASTIC && shrink_size_of(lease) > lease->target_bytes;
+    return lease->flags & VRL_RESERVATION_DUE_TO_PARK ||
+           (lease->flags & VRL_RESERVATION_ELASTIC && shrink_size_of(lease) > lease->target_bytes);
 }
 
 static vrl_status read_device(shrink *self, uint64_t *out_elastic_bytes)
@@ -26,7 +27,9 @@ static vrl_status read_device(shrink *self, uint64_t *out_elastic_bytes)
     *out_elastic_bytes = self->unanswered = 0;
     for (size_t i = 0; i < vrl_listing_count(self->leases); i++) {
         const vrl_reservation *each = vrl_listing_at(self->leases, i);
-        *out_elastic_bytes += each->flags & VRL_RESERVATION_ELASTIC ? each->actual_bytes : 0;
+        *out_elastic_bytes += each->flags & (VRL_RESERVATION_ELASTIC | VRL_RESERVATION_PARKABLE)
+                                  ? each->actual_bytes
+                                  : 0;
         self->unanswered += shrink_waits_for(each);
     }
     return status;

@@ -5,12 +5,12 @@
 #include "base/file.h"
 #include "device/cuda/cards.h"
 #include "hooks.h"
+#include "parking.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#define MAX_ORDINALS 64
 #define MAX_REFRESHERS 2
 /* Where NVML cannot tell. A context takes 518 MiB on an H100, and less on smaller cards. */
 #define ASSUMED_CONTEXT_BYTES (512 * MIB)
@@ -103,8 +103,23 @@ account *account_find(const char *uuid)
 
 static uint64_t total_bytes(const account *self)
 {
-    return self->tracked_bytes[CHARGE_LISTED] + self->tracked_bytes[CHARGE_UNLISTED] +
-           self->overhead_bytes;
+    return sub_or_zero(self->tracked_bytes[CHARGE_LISTED] + self->tracked_bytes[CHARGE_UNLISTED] +
+                           self->overhead_bytes,
+                       parking_away_bytes(self->ordinal));
+}
+
+void accounts_each(void (*visit)(account *each, void *context), void *context)
+{
+    for (size_t i = 0; i < MAX_ORDINALS; i++)
+        if (is_open[i])
+            visit(&accounts[i], context);
+}
+
+uint64_t account_publish(const account *self)
+{
+    uint64_t bytes = total_bytes(self);
+    jobs_force(self->uuid, bytes);
+    return bytes;
 }
 
 headroom account_headroom(const account *self)
@@ -128,6 +143,11 @@ static void refresh_all(const account *needy)
         refreshers[i](needy);
 }
 
+void account_trim(const account *self)
+{
+    refresh_all(self);
+}
+
 /* The runtime can make the primary context by a private route, so the driver is asked. */
 static unsigned count_contexts(const account *self)
 {
@@ -148,7 +168,8 @@ static uint64_t measure_overhead(account *self)
     self->next_reconcile_ns = ended_ns + min_u64(WORK_PER_QUERY * (ended_ns - began_ns), UPKEEP_NS);
     if (!is_known)
         return contexts * ASSUMED_CONTEXT_BYTES;
-    uint64_t overhead = sub_or_zero(listed, self->tracked_bytes[CHARGE_LISTED]);
+    uint64_t overhead =
+        sub_or_zero(listed + parking_away_bytes(self->ordinal), self->tracked_bytes[CHARGE_LISTED]);
     return self->in_flight ? max_u64(overhead, self->overhead_bytes) : overhead;
 }
 

@@ -10,6 +10,8 @@
 
 #include "device/device.h"
 
+#define MAX_ORDINALS 64
+
 typedef enum charge_kind {
     CHARGE_LISTED,  /* NVML's figure for the process includes it */
     CHARGE_UNLISTED /* it does not: managed memory, and memory kept only by a descriptor */
@@ -45,6 +47,13 @@ void accounts_unlock(void);
 
 /* NULL if this process has not used that card. */
 account *account_find(const char *uuid);
+
+void accounts_each(void (*visit)(account *each, void *context), void *context);
+
+/* Tells the jobs what it holds now, and returns that. */
+uint64_t account_publish(const account *self);
+/* Has the driver release what it caches unused. */
+void account_trim(const account *self);
 
 /* Charges `bytes` more if there is room. account_take() also tells the user if there is none. */
 bool account_try_take(account *self, charge_kind kind, uint64_t bytes);

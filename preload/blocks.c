@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "hooks.h"
+#include "parking.h"
 #include "ranges.h"
 
 #include <stdlib.h>
@@ -135,6 +136,7 @@ static void collect_if_in_context(void *closure, void *record)
 void blocks_drop_context(cu_context context)
 {
     context_search search = {.context = context};
+    parking_drop_context(context);
     accounts_lock();
     ranges_each(&linear_blocks, collect_if_in_context, &search);
     ranges_each(&array_blocks, collect_if_in_context, &search);

@@ -4,7 +4,12 @@
 
 #include "device/cuda/load.h"
 
+#ifdef PARKABLE /* the gate exports the driver's names */
+#define X(symbol, name, since, flavour, parameters)                                                \
+    cu_result symbol parameters __asm__("capped_" #symbol);
+#else
 #define X(symbol, name, since, flavour, parameters) VRL_API cu_result symbol parameters;
+#endif
 CUDA_HOOKED_CALLS(X)
 #undef X
 #define X(symbol, parameters) VRL_API ml_result symbol parameters;
@@ -14,8 +19,16 @@ NVML_HOOKED_CALLS(X)
 /* Every call is NULL until the program has loaded the driver. The first use may take the loader's
  * lock, so it must not be made with the accounts locked. */
 const cuda_api *real_cuda(void);
+/* The same, without what parking puts between the hooks and the driver. */
+const cuda_api *bare_cuda(void);
+
+/* The hook for a symbol of the driver's, or NULL. */
+void *hook_named(const char *symbol);
+/* NULL also if the program has not loaded that library. */
+void *real_address(const char *library_name, const char *symbol);
 
 #define REAL(call, ...) (real_cuda()->call ? real_cuda()->call(__VA_ARGS__) : CU_E_NOT_INITIALIZED)
+#define BARE(call, ...) (bare_cuda()->call ? bare_cuda()->call(__VA_ARGS__) : CU_E_NOT_INITIALIZED)
 
 /* Even a query can invalidate a graph capture that is under way, in this thread or in another. Our
  * own calls go between these two, which lift that check. */

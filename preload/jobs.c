@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "ledger/member.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +40,14 @@ void jobs_forget_parent(void)
     has_told = false;
 }
 
+member *jobs_parkable(void)
+{
+    for (size_t i = 0; i < chain.count; i++)
+        if (chain.items[i].claim->flags & CLAIM_PARKABLE)
+            return &members[i];
+    return NULL;
+}
+
 /* A job's hold on one card. */
 typedef struct stake {
     member *member;
@@ -68,13 +75,43 @@ static uint64_t budget_of(stake held)
     return held.member->job->claim->cards[held.card].budget_bytes;
 }
 
+/* 0 unless the job has a range. */
+static uint64_t ceiling_of(stake held)
+{
+    return held.member->job->claim->ceiling_bytes;
+}
+
+static uint64_t kept_of(uint64_t budget_bytes, headroom keep)
+{
+    uint64_t kept = min_u64(share_of(budget_bytes, HEADROOM_PPM), MAX_HEADROOM_BYTES);
+    kept -= min_u64(keep.spent_bytes, sub_or_zero(kept, LASTING_HEADROOM_BYTES));
+    return keep.is_kept ? kept : 0;
+}
+
 static uint64_t limit_of(stake held, headroom keep)
 {
     if (held.member->job->claim->flags & CLAIM_UNCAPPED)
         return UINT64_MAX;
-    uint64_t kept = min_u64(share_of(budget_of(held), HEADROOM_PPM), MAX_HEADROOM_BYTES);
-    kept -= min_u64(keep.spent_bytes, sub_or_zero(kept, LASTING_HEADROOM_BYTES));
-    return budget_of(held) - (keep.is_kept ? kept : 0);
+    return budget_of(held) - kept_of(budget_of(held), keep);
+}
+
+static bool charge(stake held, uint64_t bytes, headroom keep)
+{
+    return member_charge(held.member, held.card, bytes, limit_of(held, keep)) ||
+           (ceiling_of(held) &&
+            member_borrow(held.member, held.card, bytes, kept_of(ceiling_of(held), keep)));
+}
+
+/* A program that asks while it is parked must see what it would see awake. */
+static uint64_t parked_bytes_of(stake held)
+{
+    claim *found = NULL;
+    if (held.member->job->claim->flags & CLAIM_PARKABLE)
+        (void)job_read_claim(held.member->job, &found);
+    uint64_t bytes =
+        found && found->flags & CLAIM_PARKED ? found->cards[held.card].parked_bytes : 0;
+    free(found);
+    return bytes;
 }
 
 static bool keep_up(member *job)
@@ -106,8 +143,7 @@ bool jobs_charge(const char *uuid, uint64_t old_bytes, uint64_t bytes, headroom 
     stakes held = stakes_in(uuid);
     for (size_t i = 0; i < held.count; i++) {
         stake each = held.items[i];
-        if (!keep_up(each.member) ||
-            !member_charge(each.member, each.card, bytes, limit_of(each, keep))) {
+        if (!keep_up(each.member) || !charge(each, bytes, keep)) {
             jobs_force(uuid, old_bytes);
             return false;
         }
@@ -131,14 +167,17 @@ bool jobs_view(const char *uuid, headroom keep, budget_view *out)
         uint64_t limit = limit_of(each, keep);
         if (limit == UINT64_MAX)
             continue;
-        uint64_t used =
-            member_others_bytes(each.member, each.card) + each.member->charged_bytes[each.card];
-        out->total_bytes = min_u64(out->total_bytes, budget_of(each));
+        uint64_t used = member_others_bytes(each.member, each.card) +
+                        each.member->charged_bytes[each.card] + parked_bytes_of(each);
+        uint64_t reach = ceiling_of(each) ? member_reach_bytes(each.member, each.card) : 0;
+        limit = max_u64(limit, sub_or_zero(reach, kept_of(ceiling_of(each), keep)));
+        out->total_bytes = min_u64(out->total_bytes, max_u64(budget_of(each), ceiling_of(each)));
         out->is_exceeded |= used > limit;
         if (sub_or_zero(limit, used) <= out->free_bytes) {
             out->free_bytes = sub_or_zero(limit, used);
             out->used_bytes = used;
-            out->budget_bytes = budget_of(each);
+            out->budget_bytes = max_u64(budget_of(each), reach);
+            out->is_crowded = reach < ceiling_of(each);
             out->task = each.member->job->claim->task;
         }
     }
@@ -156,8 +195,9 @@ void jobs_tell_refusal(const char *uuid, uint64_t asked_bytes)
         text_append(raw, sizeof raw, "the job gets no more, because %s", trouble);
     else if (jobs_view(uuid, (headroom){0}, &view))
         text_append(raw, sizeof raw,
-                    "\"%.60s\" asked for %s with %s in use, and its budget is %s (see --vram)",
-                    view.task, SIZE_TEXT(asked_bytes), SIZE_TEXT(view.used_bytes),
+                    "\"%.60s\" asked for %s with %s in use, and %s %s (see --vram)", view.task,
+                    SIZE_TEXT(asked_bytes), SIZE_TEXT(view.used_bytes),
+                    view.is_crowded ? "others leave its range only" : "its budget is",
                     SIZE_TEXT(view.budget_bytes));
     else
         text_append(raw, sizeof raw,

@@ -3,11 +3,14 @@
 #ifndef VRL_PRELOAD_JOBS_H
 #define VRL_PRELOAD_JOBS_H
 
-#include <vramlet/base.h>
+#include "ledger/member.h"
 
 /* Call once, before the rest. False if this process is in no job, and nothing is to be held. */
 bool jobs_load(void);
 void jobs_forget_parent(void);
+
+/* The one that can be parked, or NULL. Finding it needs no lock. */
+member *jobs_parkable(void);
 
 /* What a charge must leave free of each budget. Kernels that load on first use take memory in calls
  * that cannot be refused, so some is kept back for them, less what they have already taken. */
@@ -31,6 +34,7 @@ typedef struct budget_view {
     bool is_exceeded;
     /* Of the job that has the least free. */
     uint64_t budget_bytes;
+    bool is_crowded; /* the budget is less than the end of its range */
     uint64_t used_bytes;
     const char *task;
 } budget_view;

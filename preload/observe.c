@@ -41,9 +41,9 @@ static void search_for_self(observer *self, const device_processes *before)
     device_processes during = {0};
     device_processes after = {0};
     int mode = capture_relax();
-    if (REAL(cuMemCreate, &probe, bytes, &options, 0) == CU_OK) {
+    if (BARE(cuMemCreate, &probe, bytes, &options, 0) == CU_OK) {
         (void)card_processes(self->nvml, self->monitor, false, &during);
-        (void)REAL(cuMemRelease, probe);
+        (void)BARE(cuMemRelease, probe);
         (void)card_processes(self->nvml, self->monitor, false, &after);
     }
     capture_restore(mode);

@@ -1,33 +1,49 @@
 #include "hooks.h"
+#include "parking.h"
 
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-static const cuda_api no_driver;
-static const cuda_api *_Atomic driver;
+typedef struct tables {
+    cuda_api bare;
+    cuda_api real;
+} tables;
+
+static const tables no_driver;
+static const tables *_Atomic driver;
 
 /* No lock, for the reason given in load.c. */
-static const cuda_api *find_driver(void)
+static const tables *find_driver(void)
 {
     void *library = dlopen(CUDA_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
-    cuda_api *api = library ? malloc(sizeof *api) : NULL;
-    if (!api) {
+    tables *found = library ? malloc(sizeof *found) : NULL;
+    if (!found) {
         dlerror();
         return &no_driver;
     }
-    cuda_api_fill(api, library, libc_dlsym());
-    const cuda_api *earlier = NULL;
-    if (atomic_compare_exchange_strong(&driver, &earlier, api))
-        return api;
-    free(api);
+    cuda_api_fill(&found->bare, library, libc_dlsym());
+    found->real = found->bare;
+    parking_interpose(&found->real);
+    const tables *earlier = NULL;
+    if (atomic_compare_exchange_strong(&driver, &earlier, found)) {
+        cuda_adopt(&found->bare); /* our own copy of the library must not come back through us */
+        return found;
+    }
+    free(found);
     return earlier;
 }
 
 const cuda_api *real_cuda(void)
 {
-    const cuda_api *api = driver;
-    return api ? api : find_driver();
+    const tables *found = driver;
+    return &(found ? found : find_driver())->real;
+}
+
+const cuda_api *bare_cuda(void)
+{
+    const tables *found = driver;
+    return &(found ? found : find_driver())->bare;
 }
 
 int capture_relax(void)

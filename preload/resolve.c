@@ -1,5 +1,6 @@
 /* Handing out our hooks where a program looks up the driver's calls by name. */
 #include "hooks.h"
+#include "parking.h"
 
 #include "base/arith.h"
 
@@ -32,12 +33,26 @@ static const hook hooks[] = {
 #undef X
 };
 
-static void *real_address(const hook *entry, symbol_lookup lookup)
+static const hook *find_hook(const char *symbol)
 {
-    void *library = dlopen(entry->library, RTLD_LAZY | RTLD_NOLOAD);
+    for (const hook *entry = hooks; entry < hooks + COUNT_OF(hooks); entry++)
+        if (strcmp(entry->symbol, symbol) == 0)
+            return entry;
+    return NULL;
+}
+
+void *hook_named(const char *symbol)
+{
+    const hook *entry = find_hook(symbol);
+    return entry ? entry->replacement : NULL;
+}
+
+void *real_address(const char *library_name, const char *symbol)
+{
+    void *library = dlopen(library_name, RTLD_LAZY | RTLD_NOLOAD);
     if (!library)
         return NULL;
-    void *address = lookup(library, entry->symbol);
+    void *address = libc_dlsym()(library, symbol);
     dlclose(library);
     return address;
 }
@@ -45,18 +60,21 @@ static void *real_address(const hook *entry, symbol_lookup lookup)
 /* The lookup that the program asked for comes last, so that dlerror() tells of that one. */
 static bool answer_lookup(void *library, const char *name, symbol_lookup lookup, void **answer)
 {
-    const hook *entry = hooks;
-    while (entry < hooks + COUNT_OF(hooks) && strcmp(entry->symbol, name) != 0)
-        entry++;
-    if (entry == hooks + COUNT_OF(hooks))
+    const hook *entry = find_hook(name);
+    if (!entry && !parking_may_gate(name))
         return false;
-    void *real = real_address(entry, lookup);
+    void *exported = parking_export(name);
+    if (entry && !exported)
+        exported = entry->replacement;
+    void *real = real_address(entry ? entry->library : CUDA_LIBRARY, name);
     *answer = lookup(library, name);
     if (real && *answer == real)
-        *answer = entry->replacement;
-    else if (!real && *answer == entry->replacement)
+        *answer = parking_gate(name, entry ? entry->replacement : real);
+    else if (!real && exported && *answer == exported)
         *answer =
             lookup(RTLD_NEXT, name); /* a program that probes for CUDA must not find it here */
+    else if (!exported)
+        return false; /* what it finds may depend on who asks */
     return true;
 }
 
@@ -85,25 +103,26 @@ static bool wraps(const hook *entry, void *function, bool ask_resolver)
 {
     void *wrapped = NULL;
     if (!ask_resolver)
-        memcpy(&wrapped, (const char *)real_cuda() + entry->real_offset, sizeof wrapped);
+        memcpy(&wrapped, (const char *)bare_cuda() + entry->real_offset, sizeof wrapped);
     else
         (void)REAL(cuGetProcAddress, entry->resolver_name, &wrapped, entry->since,
                    entry->is_per_thread ? CU_RESOLVE_PER_THREAD_STREAM : CU_RESOLVE_LEGACY_STREAM);
     return wrapped == function;
 }
 
+static void *hook_for(const char *name, void *function)
+{
+    for (int ask_resolver = 0; ask_resolver <= 1; ask_resolver++)
+        for (const hook *entry = hooks; entry < hooks + COUNT_OF(hooks); entry++)
+            if (strcmp(entry->resolver_name, name) == 0 && wraps(entry, function, ask_resolver))
+                return entry->replacement;
+    return function;
+}
+
 static cu_result substitute(cu_result result, const char *name, void **function)
 {
-    if (result != CU_OK || !*function)
-        return result;
-    for (int ask_resolver = 0; ask_resolver <= 1; ask_resolver++) {
-        for (const hook *entry = hooks; entry < hooks + COUNT_OF(hooks); entry++) {
-            if (strcmp(entry->resolver_name, name) == 0 && wraps(entry, *function, ask_resolver)) {
-                *function = entry->replacement;
-                return result;
-            }
-        }
-    }
+    if (result == CU_OK && *function)
+        *function = parking_gate(name, hook_for(name, *function));
     return result;
 }
 

@@ -30,5 +30,5 @@ if(SKBUILD)
   install(FILES ${headers} DESTINATION vramlet/include/vramlet)
   # The command itself, with no launcher to start Python first. It looks in ../lib for the preload.
   install(TARGETS command DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(TARGETS vramlet-preload DESTINATION ${SKBUILD_DATA_DIR}/lib)
+  install(TARGETS vramlet-preload vramlet-park DESTINATION ${SKBUILD_DATA_DIR}/lib)
 endif()

@@ -14,7 +14,7 @@ add_fake(fake-nvml nvidia-ml driver/nvml.c driver/books.c)
 
 # Programs that the system tests drive.
 foreach(target gpu_client gpu_client_linked)
-  add_executable(${target} programs/gpu_client.c programs/gpu_routes.c)
+  add_executable(${target} programs/gpu_client.c programs/gpu_routes.c programs/gpu_contents.c)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src .)
   target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()

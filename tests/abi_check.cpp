@@ -122,6 +122,7 @@ SAME_FIELD(cu_location, id, CUmemLocation, id);
 SAME_SIZE(cu_segment_options, CUmemAllocationProp);
 SAME_FIELD(cu_segment_options, share_as, CUmemAllocationProp, requestedHandleTypes);
 SAME_FIELD(cu_segment_options, location, CUmemAllocationProp, location);
+SAME_FIELD(cu_segment_options, is_for_rdma, CUmemAllocationProp, allocFlags.gpuDirectRDMACapable);
 SAME_SIZE(cu_access, CUmemAccessDesc);
 SAME_FIELD(cu_access, flags, CUmemAccessDesc, flags);
 SAME_SIZE(cu_pool_options, CUmemPoolProps);

@@ -1,3 +1,5 @@
+import contextlib
+import os
 import tempfile
 from pathlib import Path
 
@@ -5,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import IS_REAL, MIB, Machine, until  # noqa: E402
+from harness import IS_REAL, IS_SANITIZED, MIB, Machine, until  # noqa: E402
 
 DRIVER_BYTES = 490 * MIB  # what an idle H100 shows in use
 
@@ -56,3 +58,28 @@ def anywhere(inside, monkeypatch):
     if IS_REAL:
         monkeypatch.setenv("VRAMLET_DEVICE", "0")
     return inside
+
+
+@pytest.fixture
+def in_256_mib():
+    """A command prefix for a new memory cgroup, below this process's own."""
+    if IS_SANITIZED:
+        pytest.skip("a sanitizer's own memory would fill the cgroup")
+    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    parent, limit, no_swap = (
+        (f"/sys/fs/cgroup/memory{groups['memory']}", "limit_in_bytes", "swappiness")
+        if "memory" in groups
+        else (f"/sys/fs/cgroup{groups.get('')}", "max", "swap.max")
+    )
+    group = Path(parent, f"vramlet-test-{os.getpid()}")
+    try:
+        group.mkdir()
+        (group / f"memory.{limit}").write_text(str(256 * MIB))
+        (group / f"memory.{no_swap}").write_text("0")
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            group.rmdir()
+        pytest.skip(f"no memory cgroup can be made here: {error}")
+    yield ["sh", "-ec", f'echo $$ > {group}/cgroup.procs; exec "$@"', "sh"]
+    until(lambda: not (group / "cgroup.procs").read_text())
+    group.rmdir()

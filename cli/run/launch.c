@@ -17,34 +17,41 @@
 #include <unistd.h>
 
 #define PRELOAD_NAME "libvramlet-preload.so"
+#define GATED_PRELOAD_NAME "libvramlet-park.so"
 /* Above the descriptors that shell scripts pick for themselves. */
 #define SEAT_FD_FLOOR 500
 
-static vrl_status find_preload(char out[PATH_MAX])
+static vrl_status find_preload(const char *name, char out[PATH_MAX])
 {
     static const char *const places[] = {"", "/../lib"};
     char own[PATH_MAX] = "";
     if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
-        return FAIL_ERRNO("cannot find " PRELOAD_NAME ": /proc/self/exe");
+        return FAIL_ERRNO("cannot find %s: /proc/self/exe", name);
     *strrchr(own, '/') = '\0';
     if (strpbrk(own, ":;"))
         return FAIL(VRL_E_INVALID, "the loader cannot preload from %.400s, for its ':' or ';'",
                     own);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         *out = '\0';
-        text_append(out, PATH_MAX, "%s%s/" PRELOAD_NAME, own, places[i]);
+        text_append(out, PATH_MAX, "%s%s/%s", own, places[i], name);
         if (access(out, R_OK) == 0)
             return VRL_OK;
     }
-    return FAIL(VRL_E_SYSTEM, "the cap needs " PRELOAD_NAME " in %.400s or its ../lib", own);
+    return FAIL(VRL_E_SYSTEM, "the cap needs %s in %.400s or its ../lib", name, own);
 }
 
-vrl_status launch_prepare(launch *self, bool is_capped)
+vrl_status launch_prepare(launch *self, bool is_capped, bool is_gated)
 {
     vrl_status status = job_chain_load_live(&self->enclosing);
     if (status == VRL_OK && self->enclosing.count >= MAX_JOB_DEPTH)
         return FAIL(VRL_E_INVALID, "jobs nest at most %d deep", MAX_JOB_DEPTH);
-    return status == VRL_OK && is_capped ? find_preload(self->preload) : status;
+    for (size_t i = 0; status == VRL_OK && is_gated && i < self->enclosing.count; i++)
+        if (self->enclosing.items[i].claim->flags & CLAIM_PARKABLE)
+            return FAIL(VRL_E_INVALID,
+                        "a job inside a parkable job parks with that one, so leave out --parkable");
+    return status == VRL_OK && is_capped
+               ? find_preload(is_gated ? GATED_PRELOAD_NAME : PRELOAD_NAME, self->preload)
+               : status;
 }
 
 void launch_free(launch *self)
@@ -101,18 +108,33 @@ static bool add_to_list(const char *variable, const char *item)
     return is_set;
 }
 
+static bool drop_plain_preload(const char *list)
+{
+    char *rest = strdup(list);
+    bool is_set = rest && unsetenv("LD_PRELOAD") == 0;
+    for (char *cursor = rest, *item; is_set && (item = strsep(&cursor, ": "));)
+        if (*item && !strstr(item, PRELOAD_NAME))
+            is_set = add_to_list("LD_PRELOAD", item);
+    free(rest);
+    return is_set;
+}
+
+/* A second one would charge everything twice. The gated one can do all that the plain one does. */
 static bool add_preload(const char *path)
 {
+    const char *name = strrchr(path, '/') + 1;
     const char *list = getenv("LD_PRELOAD");
-    if (list && strstr(list, PRELOAD_NAME))
-        return true; /* a second copy would charge everything twice */
+    if (list && (strstr(list, name) || strstr(list, GATED_PRELOAD_NAME)))
+        return true;
+    if (list && strstr(list, PRELOAD_NAME) && !drop_plain_preload(list))
+        return false;
     if (!strchr(path, ' '))
         return add_to_list("LD_PRELOAD", path);
     /* LD_PRELOAD splits at spaces, and the search path does not. */
     char folder[PATH_MAX];
     text_copy(folder, sizeof folder, path);
     *strrchr(folder, '/') = '\0';
-    return add_to_list("LD_LIBRARY_PATH", folder) && add_to_list("LD_PRELOAD", PRELOAD_NAME);
+    return add_to_list("LD_LIBRARY_PATH", folder) && add_to_list("LD_PRELOAD", name);
 }
 
 static vrl_status set_environment(const launch *self, const vrl_ledger *ledger, const claim *own)

@@ -16,7 +16,7 @@ typedef struct launch {
 } launch;
 
 /* Finds all that can fail, before the wait. Call launch_free() also after a failure. */
-vrl_status launch_prepare(launch *self, bool is_capped);
+vrl_status launch_prepare(launch *self, bool is_capped, bool is_gated);
 void launch_free(launch *self);
 
 /* 0 if the command could be run now. Else it says why not, and returns a shell's exit code. */

@@ -11,6 +11,7 @@
 #include <strings.h>
 
 #define SHORTEST_LEASE_NS SECOND
+#define SHORTEST_IDLE_NS (100 * MILLISECOND)
 
 static const char usage[] =
     "Usage: vramlet run --vram SIZE [OPTIONS] [--] COMMAND [ARGUMENTS]\n"
@@ -18,12 +19,17 @@ static const char usage[] =
     "\n"
     "  --vram SIZE          the budget on each card, contexts included: 10G, 512M, 1.5GiB or 50%\n"
     "                       of the capacity. \"all\" takes the whole capacity and lifts the cap\n"
+    "  --vram FLOOR..CEILING  it is promised FLOOR, and may take up to CEILING while there is "
+    "room\n"
     "  --gpu ID             an index, a UUID or its start, a list of those, any, or host:SIZE\n"
     "                       (default: VRAMLET_DEVICE, else any)\n"
     "  --gpus N             how many cards; it gets all of them or none\n"
     "  --name TEXT          what vramlet status calls the job\n"
     "  --priority N         higher goes first (default: 0)\n"
     "  --service            the job is not expected to end\n"
+    "  --parkable           it can be parked: by vramlet park, or for a waiter of higher priority\n"
+    "  --park-when-idle TIME  also for any waiter, once it has given the GPU no work for this "
+    "long\n"
     "  --timeout TIME       give up after waiting this long: 90s, 10m, 2h\n"
     "  --no-wait            give up at once if there is no room\n"
     "  --lease-length TIME  how long the lease keeps its promise while the whole job is stopped\n"
@@ -38,21 +44,44 @@ static const struct option known[] = {{"vram", required_argument, NULL, 'v'},
                                       {"name", required_argument, NULL, 'n'},
                                       {"priority", required_argument, NULL, 'p'},
                                       {"service", no_argument, NULL, 's'},
+                                      {"parkable", no_argument, NULL, 'P'},
+                                      {"park-when-idle", required_argument, NULL, 'i'},
                                       {"timeout", required_argument, NULL, 't'},
                                       {"no-wait", no_argument, NULL, 'w'},
                                       {"lease-length", required_argument, NULL, 'l'},
                                       {"help", no_argument, NULL, 'h'},
                                       {0}};
 
-static vrl_status read_vram(const char *text, run_options *out)
+static vrl_status read_size(const char *text, size_t length, char out[SIZE_OPTION_BYTES])
 {
     uint64_t bytes;
-    out->vram = text;
+    if (length >= SIZE_OPTION_BYTES)
+        return FAIL(VRL_E_INVALID, "\"%.32s...\" is too long for a size", text);
+    text_copy(out, length + 1, text);
+    vrl_status status = vrl_size_parse(out, VRL_MAX_BYTES, &bytes);
+    return status == VRL_OK && bytes == 0 ? FAIL(VRL_E_INVALID, "the budget is zero") : status;
+}
+
+static vrl_status read_vram(const char *text, run_options *out)
+{
+    *out->ceiling = '\0';
     out->takes_all = strcasecmp(text, "all") == 0;
     if (out->takes_all)
-        return VRL_OK;
-    vrl_status status = vrl_size_parse(text, VRL_MAX_BYTES, &bytes);
-    return status == VRL_OK && bytes == 0 ? FAIL(VRL_E_INVALID, "the budget is zero") : status;
+        text = "100%";
+    const char *dots = strstr(text, "..");
+    if (dots && (dots == text || !dots[2] || dots[2] == '.'))
+        return FAIL(VRL_E_INVALID, "a range has a size on each side of two dots, as in 1G..20G");
+    vrl_status status = read_size(text, dots ? (size_t)(dots - text) : strlen(text), out->vram);
+    return status == VRL_OK && dots ? read_size(dots + 2, strlen(dots + 2), out->ceiling) : status;
+}
+
+static vrl_status read_idle_time(const char *text, run_options *out)
+{
+    out->is_parkable = true;
+    vrl_status status = vrl_duration_parse(text, &out->idle_ns);
+    if (status == VRL_OK && out->idle_ns < SHORTEST_IDLE_NS)
+        return FAIL(VRL_E_INVALID, "it must be at least 100ms");
+    return status;
 }
 
 static vrl_status read_lease_length(const char *text, run_options *out)
@@ -72,6 +101,8 @@ static vrl_status apply(int option, const char *value, run_options *out)
         return read_vram(value, out);
     case 'l':
         return read_lease_length(value, out);
+    case 'i':
+        return read_idle_time(value, out);
     case 't':
         return vrl_duration_parse(value, &out->timeout_ns);
     case 'G':
@@ -87,6 +118,9 @@ static vrl_status apply(int option, const char *value, run_options *out)
         break;
     case 'n':
         out->task = value;
+        break;
+    case 'P':
+        out->is_parkable = true;
         break;
     case 's':
         out->is_service = true;
@@ -116,7 +150,7 @@ static void name_after_command(run_options *out)
 
 static const char *find_fault(const run_options *options)
 {
-    if (!options->vram)
+    if (!*options->vram)
         return "run needs a budget, as in: vramlet run --vram 10G -- python train.py";
     if (!options->command[0])
         return "run needs a command, as in: vramlet run --vram 10G -- python train.py";

@@ -4,14 +4,20 @@
 
 #include <vramlet/ledger.h>
 
+#define SIZE_OPTION_BYTES 80
+
 typedef struct run_options {
-    const char *vram; /* checked, but a share needs the card before it is a size */
+    /* Checked, but a share needs the card before it is a size. */
+    char vram[SIZE_OPTION_BYTES];
+    char ceiling[SIZE_OPTION_BYTES]; /* empty unless it is a range */
     bool takes_all;
     const char *selector;
     unsigned cards; /* 0: one of "any", or all that the selector lists */
     const char *task;
     int32_t priority;
     bool is_service;
+    bool is_parkable;
+    uint64_t idle_ns; /* 0: idleness never parks it */
     bool waits;
     uint64_t timeout_ns;
     uint64_t lease_ns;

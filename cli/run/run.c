@@ -55,11 +55,20 @@ static vrl_status prepare(run *self)
                     self->options.cards, self->devices.count == 1 ? "is" : "are",
                     self->devices.count);
 
+    const vrl_device *first = self->devices.items[0];
+    if (first->is_host && (self->options.is_parkable || *self->options.ceiling))
+        return FAIL(VRL_E_UNSUPPORTED, "%s needs a card: jobs on the host device have no cap",
+                    self->options.is_parkable ? "parking" : "a range");
+    if (first->is_unified && self->options.is_parkable)
+        say("this card's memory is the host's own, so parking frees nothing; the job will not "
+            "park");
+
     vrl_ledger_options options = {.struct_size = sizeof options,
                                   .lease_ns = self->options.lease_ns};
     status = ledger_open_devices(self->devices.items, self->devices.count, &options, &self->ledger);
     self->launch.command = self->options.command;
-    return status == VRL_OK ? launch_prepare(&self->launch, !self->devices.items[0]->is_host)
+    return status == VRL_OK ? launch_prepare(&self->launch, !first->is_host,
+                                             self->options.is_parkable && !first->is_unified)
                             : status;
 }
 
@@ -86,6 +95,20 @@ static bool tell_progress(void *context, const vrl_wait_progress *progress)
     return true;
 }
 
+/* It is the same on every card, so a share is of the smallest. */
+static vrl_status read_range(const run *self, demand *asked)
+{
+    uint64_t capacity_bytes = VRL_MAX_BYTES;
+    for (unsigned i = 0; i < self->ledger->count; i++)
+        capacity_bytes = min_u64(capacity_bytes, self->ledger->cards[i].capacity_bytes);
+    vrl_status status =
+        vrl_size_parse(self->options.ceiling, capacity_bytes, &asked->request.ceiling_bytes);
+    for (unsigned i = 0; i < self->ledger->count && status == VRL_OK; i++)
+        status = vrl_size_parse(self->options.vram, capacity_bytes, &asked->budget_bytes[i]);
+    asked->claim_flags |= CLAIM_RANGED;
+    return status;
+}
+
 static vrl_status take_lease(run *self, vrl_lease_id *out_id)
 {
     const run_options *options = &self->options;
@@ -96,19 +119,19 @@ static vrl_status take_lease(run *self, vrl_lease_id *out_id)
                                 .on_wait_context = self},
                     .need = options->cards,
                     .claim_flags = CLAIM_SUPERVISED | (options->takes_all ? CLAIM_UNCAPPED : 0U) |
-                                   (*self->launch.preload ? CLAIM_TALLIED : 0U),
+                                   (*self->launch.preload ? CLAIM_TALLIED : 0U) |
+                                   (options->is_parkable ? CLAIM_PARKABLE : 0U),
                     .waits = options->waits,
                     .timeout_ns = options->timeout_ns};
     if (asked.need == 0)
         asked.need = device_selector_is_any(options->selector) ? 1 : self->ledger->count;
-    for (unsigned i = 0; i < self->ledger->count; i++) {
-        vrl_status status =
-            vrl_size_parse(options->takes_all ? "100%" : options->vram,
-                           self->ledger->cards[i].capacity_bytes, &asked.budget_bytes[i]);
-        if (status != VRL_OK)
-            return status;
-    }
-    return ledger_reserve(self->ledger, &asked, out_id);
+    vrl_status status = VRL_OK;
+    for (unsigned i = 0; i < self->ledger->count && status == VRL_OK; i++)
+        status = vrl_size_parse(options->vram, self->ledger->cards[i].capacity_bytes,
+                                &asked.budget_bytes[i]);
+    if (status == VRL_OK && *options->ceiling)
+        status = read_range(self, &asked);
+    return status == VRL_OK ? ledger_reserve(self->ledger, &asked, out_id) : status;
 }
 
 static int say_refusal(const run *self)
@@ -172,11 +195,17 @@ static int run_job(run *self)
     if (self->told_place)
         say("starting after %s in the queue",
             DURATION_TEXT(clock_now_ns() - lease->claim->rank.arrival_ns));
-    if (launch_start(&self->launch, self->ledger, lease, &job) != VRL_OK)
+    warden *parker = NULL;
+    if ((self->options.is_parkable &&
+         warden_open(self->ledger, lease, self->options.idle_ns, self->devices.items[0]->is_unified,
+                     &parker) != VRL_OK) ||
+        launch_start(&self->launch, self->ledger, lease, &job) != VRL_OK) {
+        warden_close(parker);
         return say_error(EXIT_RUN_FAILED);
+    }
 
     oom_kills kills = system_count_oom_kills(); /* here, where it does not delay the job */
-    job_outcome outcome = supervise(self->ledger, lease, &self->devices, job);
+    job_outcome outcome = supervise(self->ledger, lease, &self->devices, job, parker);
     uint64_t budget_bytes = claim_name_of(lease->claim, false).bytes;
     bool lives_on = lease_leave(self->ledger, lease);
 

@@ -84,8 +84,10 @@ static void tick(supervisor *self)
         private_close(&self->ledger->spare_watch_fd);
     self->ticks++;
     relay_tick(&self->relay);
+    ledger_lock(self->ledger);
     answer_mail(self);
     keep_lease(self);
+    ledger_unlock(self->ledger);
 }
 
 /* True once the job's first process has ended. */
@@ -105,7 +107,8 @@ static bool reap(supervisor *self)
     return false;
 }
 
-job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *devices, pid_t job)
+job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *devices, pid_t job,
+                      warden *parker)
 {
     supervisor self = {.ledger = ledger,
                        .lease = lease,
@@ -113,6 +116,11 @@ job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *dev
                        .meter = meter_make(devices, lease->claim)};
     lease->claim->pid = (uint64_t)job;
     (void)holding_store(lease); /* the first tick tries again */
+    if (parker && warden_start(parker) != VRL_OK) {
+        say("the job cannot be parked: %s", vrl_error_message());
+        warden_close(parker);
+        parker = NULL;
+    }
 
     sigset_t all;
     sigfillset(&all);
@@ -131,6 +139,7 @@ job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *dev
             tick_ns = clock_now_ns() + TICK_NS;
         }
     }
+    warden_close(parker);
     relay_free(&self.relay);
     for (unsigned i = 0; i < lease->claim->count; i++)
         self.outcome.peak_bytes =

@@ -2,7 +2,7 @@
 #ifndef VRL_CLI_RUN_SUPERVISE_H
 #define VRL_CLI_RUN_SUPERVISE_H
 
-#include "ledger/ledger.h"
+#include "run/warden.h"
 
 #include <sys/types.h>
 
@@ -13,7 +13,9 @@ typedef struct job_outcome {
     uint64_t peak_resident_bytes; /* of its largest process */
 } job_outcome;
 
-/* Returns when the job's first process has ended. Every signal must be blocked. */
-job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *devices, pid_t job);
+/* Returns when the job's first process has ended. Every signal must be blocked. It takes over
+ * `parker`, which may be NULL. */
+job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *devices, pid_t job,
+                      warden *parker);
 
 #endif

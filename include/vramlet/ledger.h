@@ -86,7 +86,8 @@ typedef enum vrl_lease_state {
     VRL_LEASE_RUNNING = 0,
     VRL_LEASE_WAITING = 1,
     VRL_LEASE_OVER_BUDGET = 2, /* it uses more than its budget, and is charged for that */
-    VRL_LEASE_EXPIRED = 3      /* it was not renewed, and is charged only for what it uses */
+    VRL_LEASE_EXPIRED = 3,     /* it was not renewed, and is charged only for what it uses */
+    VRL_LEASE_PARKED = 4       /* its memory is in host RAM; it is charged for what stayed */
 } vrl_lease_state;
 
 /* Why a claim cannot start. Later releases add values. */
@@ -102,6 +103,18 @@ typedef enum vrl_obstacle {
     VRL_OBSTACLE_KEEP_FREE = 8 /* the room is kept free */
 } vrl_obstacle;
 
+/* Why a parkable job could not park. */
+typedef enum vrl_hindrance {
+    VRL_HINDRANCE_NONE = 0,
+    VRL_HINDRANCE_UNIFIED = 1,   /* the card's memory is the host's, so parking frees nothing */
+    VRL_HINDRANCE_HOST_RAM = 2,  /* host RAM, or its cgroup, has no room */
+    VRL_HINDRANCE_TURNS = 3,     /* the same, while other parked jobs hold host RAM */
+    VRL_HINDRANCE_BUSY = 4,      /* its work, or a graph capture, did not end in time */
+    VRL_HINDRANCE_IMMOVABLE = 5, /* none of its memory can move */
+    VRL_HINDRANCE_ESCAPED = 6,   /* one of its processes has no gate */
+    VRL_HINDRANCE_FAILED = 7     /* the driver or the system failed */
+} vrl_hindrance;
+
 enum {
     VRL_RESERVATION_SERVICE = 1U << 0,
     VRL_RESERVATION_ENFORCED = 1U << 1,     /* all that it is known to use is under the cap */
@@ -111,7 +124,13 @@ enum {
     VRL_RESERVATION_OVERDUE = 1U << 5, /* it is above its target, and has not answered in time */
     VRL_RESERVATION_HAS_ALLOCATORS = 1U << 6, /* it uses vramlet's, which publish their figures */
     VRL_RESERVATION_HAS_CACHE = 1U << 7,      /* one of them is a cache */
-    VRL_RESERVATION_UNDERUSED = 1U << 8 /* after its first 10 s, it holds under half its budget */
+    VRL_RESERVATION_UNDERUSED = 1U << 8, /* after its first 10 s, it holds under half its budget */
+    VRL_RESERVATION_RANGED = 1U << 9, /* it is charged as it allocates, from a floor to a ceiling */
+    VRL_RESERVATION_PARKABLE = 1U << 10,
+    VRL_RESERVATION_IDLE = 1U << 11,           /* it will park if its room is needed */
+    VRL_RESERVATION_DUE_TO_PARK = 1U << 12,    /* its room is needed */
+    VRL_RESERVATION_PARKED_BY_HAND = 1U << 13, /* it stays parked until it is woken */
+    VRL_RESERVATION_WAKING = 1U << 14          /* it waits for the room that a parked job gave up */
 };
 
 /* Owned by its listing, and may grow at the end: do not keep arrays of it. */
@@ -140,6 +159,8 @@ typedef struct vrl_reservation {
     uint64_t cache_bytes;     /* the part that is caches */
     uint64_t cache_hits;
     uint64_t cache_misses;
+    uint64_t parked_bytes;   /* the host RAM that holds its memory of this card */
+    vrl_hindrance hindrance; /* of its latest attempt to park, for a minute */
 } vrl_reservation;
 
 /* A snapshot of the live leases, or of the waiters, in rank order. Release it with

@@ -49,7 +49,7 @@ static PyObject *decode(const char *text)
 static PyObject *describe(const vrl_reservation *each)
 {
     return Py_BuildValue(
-        "{sKsNsNsLsLsKsKsLsLsisKsKsKsKsKsKsKsKsKsKsKsK}", FIELD(*each, id), "task",
+        "{sKsNsNsLsLsKsKsLsLsisKsKsKsKsKsKsKsKsKsKsKsKsK}", FIELD(*each, id), "task",
         decode(each->task), "user", decode(each->user), "uid", (long long)each->uid, "pid",
         (long long)each->pid, FIELD(*each, budget_bytes), FIELD(*each, actual_bytes),
         "start_unix_ns", (long long)each->start_unix_ns, "expiry_unix_ns",
@@ -57,7 +57,7 @@ static PyObject *describe(const vrl_reservation *each)
         FIELD(*each, obstacle), FIELD(*each, flags), FIELD(*each, floor_bytes),
         FIELD(*each, ceiling_bytes), FIELD(*each, target_bytes), FIELD(*each, held_bytes),
         FIELD(*each, allocator_bytes), FIELD(*each, live_bytes), FIELD(*each, cache_bytes),
-        FIELD(*each, cache_hits), FIELD(*each, cache_misses));
+        FIELD(*each, cache_hits), FIELD(*each, cache_misses), FIELD(*each, parked_bytes));
 }
 
 FUNCTION(ledger_list)

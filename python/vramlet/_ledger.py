@@ -15,9 +15,9 @@ from ._errors import OBSTACLES, Error, InvalidError, NotFoundError
 from ._units import FOREVER_NS, Duration, Size, format_size, nanoseconds, parse_size
 
 # These follow vramlet/ledger.h.
-_STATES = ("running", "waiting", "over_budget", "expired")
+_STATES = ("running", "waiting", "over_budget", "expired", "parked")
 _SERVICE, _ENFORCED, _ACTUAL_KNOWN, _ELASTIC, _OVERDUE = 1, 2, 4, 16, 32
-_HAS_ALLOCATORS, _HAS_CACHE, _UNDERUSED = 64, 128, 256
+_HAS_ALLOCATORS, _HAS_CACHE, _UNDERUSED, _RANGED, _PARKABLE = 64, 128, 256, 512, 1024
 _WHOLE_CARD = 2
 _MOST_PRIORITY = 1_000_000
 _MOST_TASK_BYTES = 255
@@ -57,6 +57,8 @@ class Reservation:
     cache_bytes: int | None
     cache_hits: int | None
     cache_misses: int | None
+    is_parkable: bool
+    parked_bytes: int
 
 
 def _reservation(fields: dict[str, Any]) -> Reservation:
@@ -65,7 +67,9 @@ def _reservation(fields: dict[str, Any]) -> Reservation:
     fields["obstacle"] = OBSTACLES[fields["obstacle"]]
     fields["actual_bytes"] = fields["actual_bytes"] if flags & _ACTUAL_KNOWN else None
     if not flags & _ELASTIC:
-        fields |= dict.fromkeys(("floor_bytes", "ceiling_bytes", "target_bytes"))
+        fields["target_bytes"] = None
+    if not flags & (_ELASTIC | _RANGED):
+        fields |= dict.fromkeys(("floor_bytes", "ceiling_bytes"))
     if not flags & (_ACTUAL_KNOWN | _HAS_ALLOCATORS):
         fields["held_bytes"] = None
     if not flags & _HAS_ALLOCATORS:
@@ -78,6 +82,7 @@ def _reservation(fields: dict[str, Any]) -> Reservation:
         is_enforced=bool(flags & _ENFORCED),
         is_overdue=bool(flags & _OVERDUE),
         is_underused=bool(flags & _UNDERUSED),
+        is_parkable=bool(flags & _PARKABLE),
     )
 
 

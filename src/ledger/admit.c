@@ -113,6 +113,7 @@ static vrl_status confirm_bid(bid *self)
     }
     if (claim_is_expired(own, clock_now_ns()))
         claim_start_term(own);
+    own->flags &= ~(uint64_t)(CLAIM_PARKED | CLAIM_PARKED_BY_HAND);
     for (unsigned i = 0; i < own->count; i++) {
         own->cards[i].budget_bytes = own->cards[i].bid_bytes;
         own->cards[i].bid_bytes = 0;

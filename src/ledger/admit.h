@@ -13,9 +13,9 @@
  * `will_wait` does not linger to see how other bids end. */
 vrl_status admit_new(survey *view, claim *wish, bool will_wait, holding *lease, verdict *out);
 
-/* Gives a lease a larger budget, or an expired one its promise back. `budget_bytes` is for every
- * card; 0 keeps each one's own. A holder that waited could deadlock, so the queue has no say,
- * except that nobody borrows what a waiter needs. */
+/* Gives a lease a larger budget, or an expired or parked one its promise back. `budget_bytes` is
+ * for every card; 0 keeps each one's own. A holder that waited could deadlock, so the queue has no
+ * say, except that nobody borrows what a waiter needs. */
 vrl_status admit_more(survey *view, holding *lease, uint64_t budget_bytes, verdict *out);
 
 /* Only in memory. */

@@ -133,3 +133,15 @@ void alarm_ring(int folder_fd, const claim_name *own)
     if (fd >= 0)
         close(fd);
 }
+
+bool alarm_ring_bell(int folder_fd, vrl_lease_id id)
+{
+    struct stat about;
+    int fd = openat(folder_fd, RECORD_BELL_NAME(id),
+                    O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return true;
+    bool is_stuck = fstat(fd, &about) == 0 && S_ISFIFO(about.st_mode) && write(fd, "", 1) != 1;
+    close(fd);
+    return !is_stuck;
+}

@@ -44,4 +44,7 @@ alarm_event alarm_read_events(int watch_fd);
 /* Wakes the watchers after a change that removed no file. */
 void alarm_ring(int folder_fd, const claim_name *own);
 
+/* Wakes one waiter of this user's. False if its bell is there but will not ring. */
+bool alarm_ring_bell(int folder_fd, vrl_lease_id id);
+
 #endif

@@ -53,6 +53,8 @@ claim_name claim_name_of(const claim *self, bool is_waiter)
         name.bytes = is_waiter ? min_u64(name.bytes, bytes) : max_u64(name.bytes, bytes);
         name.keys[i] = self->cards[i].key;
     }
+    if (!is_waiter && self->flags & CLAIM_RANGED)
+        name.bytes = max_u64(name.bytes, self->ceiling_bytes);
     return name;
 }
 
@@ -111,6 +113,11 @@ bool claim_is_expired(const claim *self, uint64_t now_ns)
     return now_ns >= self->expiry_ns;
 }
 
+bool claim_has_promise(const claim *self, uint64_t now_ns)
+{
+    return !claim_is_expired(self, now_ns) && !(self->flags & CLAIM_PARKED);
+}
+
 bool claim_is_silent(const claim *self, uint64_t now_ns)
 {
     return self->is_damaged || sub_or_zero(now_ns, self->heartbeat_ns) > SILENCE_NS;
@@ -128,7 +135,7 @@ bool claim_is_granted(const claim *self)
 
 uint64_t claim_held_bytes(const claim *self, const claim_card *card, uint64_t now_ns)
 {
-    return max_u64(claim_is_expired(self, now_ns) ? 0 : card->budget_bytes, card_use_bytes(card));
+    return max_u64(claim_has_promise(self, now_ns) ? card->budget_bytes : 0, card_use_bytes(card));
 }
 
 uint64_t claim_charge_bytes(const claim *self, const claim_card *card, uint64_t now_ns)

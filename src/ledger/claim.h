@@ -26,8 +26,12 @@ enum {
     CLAIM_REPORTS_USE = 1U << 5,    /* reported_bytes has been set */
     CLAIM_WATCHES_DRIVER = 1U << 6, /* it also yields to programs that have no lease */
     CLAIM_ELASTIC = 1U << 7,        /* its budget floats from a floor to a ceiling */
-    CLAIM_HAS_NO_DEVICE = 1U
-        << 8, /* its ledger was opened by UUID, so keep-free does not bind it */
+    CLAIM_HAS_NO_DEVICE = 1U << 8,  /* opened by UUID, so keep-free does not bind it */
+    CLAIM_RANGED = 1U << 9,         /* its tally may pass its budget, up to a ceiling */
+    CLAIM_PARKABLE = 1U << 10,
+    CLAIM_PARKED = 1U << 11, /* its budget is promised again only when it wins a bid */
+    CLAIM_PARKED_BY_HAND = 1U << 12,
+    CLAIM_WAKING = 1U << 13 /* it waits for room on behalf of a parked lease */
 };
 
 typedef struct claim_rank {
@@ -47,6 +51,9 @@ typedef struct claim_card {
     uint64_t bid_bytes;      /* a budget that is published but not yet checked, or 0 */
     uint64_t reported_bytes; /* use beyond the tally */
     uint64_t outside_bytes;  /* at a holder's grant, or at a waiter's last look */
+    /* Stored only with CLAIM_PARKABLE. */
+    uint64_t movable_bytes; /* the part of its use that parking would free */
+    uint64_t parked_bytes;
 
     /* The rest is not stored. */
     uint32_t key;
@@ -71,11 +78,16 @@ typedef struct claim {
     uint64_t need; /* how many of the cards a waiter wants */
     char task[VRL_MAX_TASK_BYTES + 1];
 
-    /* Stored only with CLAIM_ELASTIC. */
+    /* Stored only with CLAIM_ELASTIC or CLAIM_RANGED. */
     uint64_t floor_bytes;
     uint64_t ceiling_bytes;
     uint64_t step_bytes;
     uint64_t asked_since_ns; /* since when it has known that it is above its target, or 0 */
+
+    /* Stored only with CLAIM_PARKABLE. */
+    uint64_t idle_since_ns; /* when it had been idle for long enough to park, or 0 */
+    uint64_t park_after_ns; /* it does not try again before this */
+    uint64_t hindrance;
 
     /* These two are not stored. */
     int64_t uid;
@@ -89,7 +101,7 @@ typedef struct claim {
 typedef struct claim_name {
     claim_rank rank;
     bool is_waiter;
-    uint64_t bytes; /* a holder's largest budget; a waiter's smallest */
+    uint64_t bytes; /* a holder's largest budget, or the end of its range; a waiter's smallest */
     unsigned count;
     uint32_t keys[MAX_CARDS];
 } claim_name;
@@ -120,6 +132,8 @@ uint64_t card_room_bytes(const claim_card *card, uint64_t outside_bytes);
 uint64_t card_use_bytes(const claim_card *card);
 bool claim_use_is_known(const claim *self);
 bool claim_is_expired(const claim *self, uint64_t now_ns);
+/* False if it is charged for its use alone. */
+bool claim_has_promise(const claim *self, uint64_t now_ns);
 bool claim_is_silent(const claim *self, uint64_t now_ns);
 bool claim_is_bidding(const claim *self, uint64_t now_ns);
 /* False while all that it has is its first bid. */

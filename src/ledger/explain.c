@@ -28,6 +28,10 @@ void user_name(int64_t uid, char out[USER_NAME_BYTES])
 
 static const char *kind_of(const claim *who, uint64_t bytes, uint64_t now_ns)
 {
+    if (who->flags & CLAIM_PARKED)
+        return ", parked";
+    if (who->flags & CLAIM_PARKABLE && who->hindrance)
+        return ", which could not park";
     if (!(who->flags & CLAIM_ELASTIC))
         return who->flags & CLAIM_SERVICE ? ", a service" : "";
     if (bytes <= who->floor_bytes)

@@ -120,11 +120,12 @@ vrl_status lease_renew(vrl_ledger *ledger, holding *lease)
     claim *own = lease->claim;
     uint64_t expiry_ns = own->expiry_ns;
     uint64_t expiry_unix_ns = own->expiry_unix_ns;
-    if (!claim_is_expired(own, clock_now_ns())) {
+    bool is_parked = own->flags & CLAIM_PARKED; /* it has no promise to lose */
+    if (is_parked || !claim_is_expired(own, clock_now_ns())) {
         claim_start_term(own);
         vrl_status status = lease_publish(ledger, lease, false);
         /* If it expired before the write landed, its room may have gone to another. */
-        if (status == VRL_OK && clock_now_ns() < expiry_ns)
+        if (status == VRL_OK && (is_parked || clock_now_ns() < expiry_ns))
             return VRL_OK;
         own->expiry_ns = expiry_ns;
         own->expiry_unix_ns = expiry_unix_ns;
@@ -132,6 +133,16 @@ vrl_status lease_renew(vrl_ledger *ledger, holding *lease)
             return status;
     }
     return lease_ask_for_more(ledger, lease, 0);
+}
+
+void lease_prepare_to_wake(holding *lease)
+{
+    claim *own = lease->claim;
+    for (claim_card *card = own->cards; own->flags & CLAIM_RANGED && card < own->cards + own->count;
+         card++)
+        card->budget_bytes =
+            max_u64(own->floor_bytes,
+                    min_u64(card_use_bytes(card) + card->parked_bytes, own->ceiling_bytes));
 }
 
 static void forget(vrl_ledger *ledger, holding *lease)

@@ -23,6 +23,9 @@ vrl_status lease_ask_for_more(vrl_ledger *ledger, holding *lease, uint64_t budge
 void lease_give_back(vrl_ledger *ledger, holding *lease, uint64_t use_bytes);
 vrl_status lease_renew(vrl_ledger *ledger, holding *lease);
 
+/* Only in memory: makes a parked lease's budgets what it must win to wake. */
+void lease_prepare_to_wake(holding *lease);
+
 /* Gives up the keeper's seat. The lease ends, unless processes of its job still have seats: then
  * it lasts as long as they do, and the result is true. */
 bool lease_leave(vrl_ledger *ledger, holding *lease);

@@ -85,7 +85,8 @@ static vrl_status enter_enclosing_jobs(vrl_ledger *self)
                 continue;
             card->parent_id = job->claim->rank.id;
             card->key = card_key(card->uuid, card->parent_id);
-            card->total_bytes = card->capacity_bytes = card->quota_bytes = held->budget_bytes;
+            card->total_bytes = card->capacity_bytes = card->quota_bytes =
+                max_u64(held->budget_bytes, job->claim->ceiling_bytes);
             self->drivers[i] = NULL;
         }
     }
@@ -131,6 +132,23 @@ vrl_status ledger_open_cards(const char *folder, const claim_card *cards, unsign
         (*out)->count = count;
     }
     return finish_opening(status, out);
+}
+
+vrl_status ledger_open_part(const vrl_ledger *whole, const claim *own, vrl_ledger **out)
+{
+    vrl_status status = ledger_new(whole->folder, out);
+    if (status != VRL_OK)
+        return finish_opening(status, out);
+    vrl_ledger *self = *out;
+    self->settings = whole->settings;
+    self->lease_ns = whole->lease_ns;
+    for (unsigned i = 0; i < whole->count; i++) {
+        if (claim_find_card(own, whole->cards[i].key)) {
+            self->cards[self->count] = whole->cards[i];
+            self->drivers[self->count++] = whole->drivers[i];
+        }
+    }
+    return VRL_OK;
 }
 
 vrl_status vrl_ledger_open(vrl_device *device, const vrl_ledger_options *options, vrl_ledger **out)

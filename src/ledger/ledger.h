@@ -35,6 +35,9 @@ vrl_status ledger_open_devices(vrl_device *const *devices, size_t count,
 vrl_status ledger_open_cards(const char *folder, const claim_card *cards, unsigned count,
                              vrl_ledger **out);
 
+/* Another handle, for the cards that a lease of `whole` has, in that lease's order. */
+vrl_status ledger_open_part(const vrl_ledger *whole, const claim *own, vrl_ledger **out);
+
 void ledger_lock(vrl_ledger *self);
 void ledger_unlock(vrl_ledger *self);
 

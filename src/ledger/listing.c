@@ -44,7 +44,16 @@ vrl_status listing_survey(survey *view)
 
 static vrl_reservation describe(const claim *who, const claim_card *card)
 {
-    return (vrl_reservation){.id = who->rank.id,
+    static const struct {
+        uint64_t stored;
+        uint32_t shown;
+    } flags[] = {{CLAIM_ELASTIC, VRL_RESERVATION_ELASTIC},
+                 {CLAIM_SERVICE, VRL_RESERVATION_SERVICE},
+                 {CLAIM_RANGED, VRL_RESERVATION_RANGED},
+                 {CLAIM_PARKABLE, VRL_RESERVATION_PARKABLE},
+                 {CLAIM_PARKED_BY_HAND, VRL_RESERVATION_PARKED_BY_HAND},
+                 {CLAIM_WAKING, VRL_RESERVATION_WAKING}};
+    vrl_reservation shown = {.id = who->rank.id,
                              .uid = who->uid,
                              .pid = (int64_t)who->pid,
                              .budget_bytes = card->budget_bytes,
@@ -52,9 +61,10 @@ static vrl_reservation describe(const claim *who, const claim_card *card)
                              .priority = who->rank.priority,
                              .floor_bytes = who->floor_bytes,
                              .ceiling_bytes = who->ceiling_bytes,
-                             .flags = (who->flags & CLAIM_ELASTIC ? VRL_RESERVATION_ELASTIC : 0U) |
-                                      (who->flags & CLAIM_SERVICE ? VRL_RESERVATION_SERVICE : 0U) |
-                                      (who->is_damaged ? VRL_RESERVATION_DAMAGED : 0U)};
+                             .flags = who->is_damaged ? VRL_RESERVATION_DAMAGED : 0U};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        shown.flags |= who->flags & flags[i].stored ? flags[i].shown : 0;
+    return shown;
 }
 
 static vrl_reservation describe_holder(const claim *who, const claim_card *card, uint64_t now_ns)
@@ -62,8 +72,16 @@ static vrl_reservation describe_holder(const claim *who, const claim_card *card,
     vrl_reservation shown = describe(who, card);
     shown.actual_bytes = card_use_bytes(card);
     shown.expiry_unix_ns = (int64_t)who->expiry_unix_ns;
+    shown.parked_bytes = card->parked_bytes;
+    shown.hindrance = (vrl_hindrance)min_u64(who->hindrance, VRL_HINDRANCE_FAILED);
+    shown.flags |= who->idle_since_ns ? VRL_RESERVATION_IDLE : 0;
+    if (who->flags & CLAIM_RANGED)
+        shown.budget_bytes =
+            max_u64(shown.budget_bytes, min_u64(shown.actual_bytes, who->ceiling_bytes));
     bool is_over = shown.actual_bytes > shown.budget_bytes && !(who->flags & CLAIM_UNCAPPED);
-    if (is_over)
+    if (who->flags & CLAIM_PARKED || card->parked_bytes)
+        shown.state = VRL_LEASE_PARKED;
+    else if (is_over)
         shown.state = VRL_LEASE_OVER_BUDGET;
     else if (claim_is_expired(who, now_ns))
         shown.state = VRL_LEASE_EXPIRED;
@@ -95,8 +113,8 @@ static void sum_figures(const books *in, const claim *who, const claim_card *car
 static bool is_underused(const vrl_reservation *shown)
 {
     return shown->flags & (VRL_RESERVATION_ACTUAL_KNOWN | VRL_RESERVATION_HAS_ALLOCATORS) &&
-           !(shown->flags & VRL_RESERVATION_DAMAGED) && shown->state == VRL_LEASE_RUNNING &&
-           shown->held_bytes < shown->budget_bytes / 2 &&
+           !(shown->flags & (VRL_RESERVATION_DAMAGED | VRL_RESERVATION_RANGED)) &&
+           shown->state == VRL_LEASE_RUNNING && shown->held_bytes < shown->budget_bytes / 2 &&
            clock_unix_ns() - shown->start_unix_ns >= (int64_t)SETTLING_NS;
 }
 
@@ -155,6 +173,10 @@ static vrl_status add_holders(vrl_listing *listing, survey *view, uint32_t key)
         add_figures(&in, holder, card, &shown);
         if (holder->flags & CLAIM_ELASTIC)
             status = add_target(&in, holder, &shown);
+        bool is_due = false;
+        if (status == VRL_OK)
+            status = policy_must_park(&in, holder, &is_due);
+        shown.flags |= is_due ? VRL_RESERVATION_DUE_TO_PARK : 0;
         if (status == VRL_OK)
             status = add_row(listing, holder, shown);
     }

@@ -115,6 +115,16 @@ bool seats_any_member(int fd)
     return find_lock(fd, F_RDLCK, (range){KEEPER_SEAT + 1, MAX_SEATS - 1}, &found);
 }
 
+bool turn_take(int fd)
+{
+    return set_lock(fd, F_WRLCK, (range){MAX_SEATS, 1});
+}
+
+void turn_leave(int fd)
+{
+    set_lock(fd, F_UNLCK, (range){MAX_SEATS, 1});
+}
+
 static uint64_t tally_start(unsigned card, unsigned seat)
 {
     return TALLY_BASE | (uint64_t)card << TALLY_CARD_SHIFT | (uint64_t)seat << TALLY_SEAT_SHIFT;

@@ -24,6 +24,10 @@ void seat_leave(int fd);
 bool seats_any_taken(int fd);
 bool seats_any_member(int fd);
 
+/* With no keeper left, the job's processes take turns to write its record. */
+bool turn_take(int fd);
+void turn_leave(int fd);
+
 typedef struct tally {
     uint64_t bytes;
     unsigned processes;

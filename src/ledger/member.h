@@ -13,6 +13,7 @@ typedef struct member {
     holding lease;
     int former_fd; /* a deleted record, on which siblings may still have their tallies */
     uint64_t charged_bytes[MAX_CARDS];
+    device_list devices; /* for a ranged job, which must see outside use */
 } member;
 
 /* `job` must outlive it. It takes its seat on first use. */
@@ -34,6 +35,14 @@ uint64_t member_others_bytes(const member *self, unsigned card);
 
 /* Makes this process's charge `bytes`, unless that takes the job above `limit_bytes`. */
 bool member_charge(member *self, unsigned card, uint64_t bytes, uint64_t limit_bytes);
+
+/* The next two are for a ranged job. The first is the most that all of it could be charged now,
+ * or 0. The second is as member_charge(), within that less `kept_bytes`. */
+uint64_t member_reach_bytes(member *self, unsigned card);
+bool member_borrow(member *self, unsigned card, uint64_t bytes, uint64_t kept_bytes);
+
+/* For a job whose keeper has gone: one attempt to win its room back, if it is parked. */
+bool member_wake_lease(member *self);
 
 /* For after an allocation has succeeded. */
 void member_note_peak(const member *self, unsigned card);

@@ -5,11 +5,15 @@
 
 #include <stdlib.h>
 
+/* Nobody keeps room waiting for these to end. */
+#define LASTING_CLAIMS (CLAIM_SERVICE | CLAIM_ELASTIC | CLAIM_PARKED)
+
 typedef struct card_sums {
     uint32_t key;
     uint64_t capacity_bytes; /* as the latest claim read has it; 0 before that */
     uint64_t held_bytes;
-    uint64_t lasting_bytes; /* of services, and what elastic holders will not give back */
+    uint64_t lasting_bytes; /* of services and parked jobs, and what elastic holders will not give
+                               back */
     uint64_t planned_bytes; /* for waiters ahead that are about to start */
 } card_sums;
 
@@ -44,7 +48,7 @@ static bool matches(const filter *which, const claim *owner)
 {
     if (which->same_user_as && owner->uid != which->same_user_as->uid)
         return false;
-    return !which->outlasting || owner->flags & (CLAIM_SERVICE | CLAIM_ELASTIC) ||
+    return !which->outlasting || owner->flags & LASTING_CLAIMS ||
            rank_compare(&owner->rank, &which->outlasting->rank) > 0;
 }
 
@@ -81,7 +85,7 @@ static card_sums *sums_of(plan *self, uint32_t key)
     for (size_t i = 0; i < self->in->holder_count; i++) {
         const claim *holder = self->in->holders[i];
         sums.held_bytes += charge_of(self, holder, key, false);
-        if (holder->flags & (CLAIM_SERVICE | CLAIM_ELASTIC))
+        if (holder->flags & LASTING_CLAIMS)
             sums.lasting_bytes += charge_of(self, holder, key, true);
     }
     if (ARRAY_PUSH(&self->cards, sums))

@@ -69,6 +69,13 @@ vrl_status policy_target(const books *in, const claim *self, uint64_t *out_bytes
 /* As policy_decide(), for an elastic holder that wants a larger budget. */
 vrl_status policy_borrow(const books *in, const claim *self, verdict *out);
 
+/* The most that a ranged holder, which has `held_bytes` of the card, could be charged now. */
+vrl_status policy_reach(const books *in, const claim *self, const claim_card *card,
+                        uint64_t held_bytes, uint64_t *out_bytes);
+
+/* Whether one of the books' holders should park, for a waiter or for keep-free. */
+vrl_status policy_must_park(const books *in, const claim *holder, bool *out);
+
 /* How a waiter learns that its turn may have come. */
 typedef struct lookout {
     const queue_entry *leader; /* the waiter to sleep behind, or NULL to watch the folder */

@@ -48,9 +48,18 @@ static const size_t card_sizes[] = {
 static const size_t elastic_sizes[] = {offsetof(claim, floor_bytes), offsetof(claim, ceiling_bytes),
                                        offsetof(claim, step_bytes)};
 
-_Static_assert(HEADER_BYTES + 1 + 4 + 8 * (COUNT_OF(claim_words) + COUNT_OF(elastic_sizes) + 1) +
+static const size_t parking_words[] = {offsetof(claim, idle_since_ns),
+                                       offsetof(claim, park_after_ns), offsetof(claim, hindrance)};
+
+static const size_t parking_sizes[] = {offsetof(claim_card, movable_bytes),
+                                       offsetof(claim_card, parked_bytes)};
+
+_Static_assert(HEADER_BYTES + 1 + 4 +
+                       8 * (COUNT_OF(claim_words) + COUNT_OF(elastic_sizes) + 1 +
+                            COUNT_OF(parking_words)) +
                        1 + VRL_MAX_TASK_BYTES +
-                       MAX_CARDS * (DEVICE_UUID_BYTES + 8 + 8 * COUNT_OF(card_sizes)) <=
+                       MAX_CARDS * (DEVICE_UUID_BYTES + 8 +
+                                    8 * (COUNT_OF(card_sizes) + COUNT_OF(parking_sizes))) <=
                    RECORD_BODY_BYTES,
                "the largest claim fits the body");
 
@@ -154,10 +163,17 @@ size_t record_encode(const claim *self, unsigned char out[RECORD_BODY_BYTES])
         for (size_t i = 0; i < COUNT_OF(card_sizes); i++)
             at = put_number(at, word_at(card, card_sizes[i]), 8);
     }
-    if (self->flags & CLAIM_ELASTIC) {
+    if (self->flags & (CLAIM_ELASTIC | CLAIM_RANGED)) {
         for (size_t i = 0; i < COUNT_OF(elastic_sizes); i++)
             at = put_number(at, word_at(self, elastic_sizes[i]), 8);
         at = put_number(at, self->asked_since_ns, 8);
+    }
+    if (self->flags & CLAIM_PARKABLE) {
+        for (size_t i = 0; i < COUNT_OF(parking_words); i++)
+            at = put_number(at, word_at(self, parking_words[i]), 8);
+        for (const claim_card *card = self->cards; card < self->cards + self->count; card++)
+            for (size_t i = 0; i < COUNT_OF(parking_sizes); i++)
+                at = put_number(at, word_at(card, parking_sizes[i]), 8);
     }
     size_t length = (size_t)(at - out);
     put_number(mempcpy(out, MAGIC, strlen(MAGIC)), FORMAT_VERSION, 2);
@@ -217,10 +233,17 @@ static void take_claim(reader *in, claim *self)
             take_word(in, VRL_MAX_BYTES, card, card_sizes[i]);
         card->key = card_key(card->uuid, card->parent_id);
     }
-    if (self->flags & CLAIM_ELASTIC) {
+    if (self->flags & (CLAIM_ELASTIC | CLAIM_RANGED)) {
         for (size_t i = 0; i < COUNT_OF(elastic_sizes); i++)
             take_word(in, VRL_MAX_BYTES, self, elastic_sizes[i]);
         take_word(in, INT64_MAX, self, offsetof(claim, asked_since_ns));
+    }
+    if (self->flags & CLAIM_PARKABLE) {
+        for (size_t i = 0; i < COUNT_OF(parking_words); i++)
+            take_word(in, INT64_MAX, self, parking_words[i]);
+        for (claim_card *card = self->cards; card < self->cards + self->count; card++)
+            for (size_t i = 0; i < COUNT_OF(parking_sizes); i++)
+                take_word(in, VRL_MAX_BYTES, card, parking_sizes[i]);
     }
     in->is_whole &=
         self->need >= 1 && self->need <= self->count && self->floor_bytes <= self->ceiling_bytes;

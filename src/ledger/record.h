@@ -8,6 +8,7 @@
 #define RECORD_HOLDER_PREFIX "lease."
 #define RECORD_WAITER_PREFIX "wait."
 #define RECORD_BELL_PREFIX "bell."
+#define RECORD_SOCKET_PREFIX "park."
 #define RECORD_DRAFT_PREFIX "new."
 
 /* The keeper writes the body. The words after it have other writers, so they check themselves. */
@@ -19,6 +20,8 @@
 #define RECORD_NAME(name) record_name_format((name), (char[RECORD_NAME_BYTES]){0})
 #define RECORD_BELL_NAME(id)                                                                       \
     record_side_name(RECORD_BELL_PREFIX, (id), (char[RECORD_NAME_BYTES]){0})
+#define RECORD_SOCKET_NAME(id)                                                                     \
+    record_side_name(RECORD_SOCKET_PREFIX, (id), (char[RECORD_NAME_BYTES]){0})
 
 const char *record_name_format(const claim_name *name, char out[RECORD_NAME_BYTES]);
 const char *record_side_name(const char *prefix, vrl_lease_id id, char out[RECORD_NAME_BYTES]);

@@ -57,11 +57,12 @@ static claim *make_wish(const vrl_ledger *ledger, const demand *asked)
     claim *wish = claim_new(ledger->count);
     if (!wish)
         return NULL;
-    wish->rank = (claim_rank){.priority = request->priority, .arrival_ns = clock_now_ns()};
+    wish->rank = (claim_rank){.priority = request->priority,
+                              .arrival_ns = asked->arrival_ns ? asked->arrival_ns : clock_now_ns()};
     wish->flags = asked->claim_flags | (request->flags & VRL_REQUEST_SERVICE ? CLAIM_SERVICE : 0);
     wish->flags |= ledger->has_no_device ? CLAIM_HAS_NO_DEVICE : 0;
     if (request->ceiling_bytes) {
-        wish->flags |= CLAIM_ELASTIC;
+        wish->flags |= wish->flags & CLAIM_RANGED ? 0 : CLAIM_ELASTIC;
         wish->floor_bytes = asked->budget_bytes[0];
         wish->ceiling_bytes = request->ceiling_bytes;
         wish->step_bytes = request->step_bytes;

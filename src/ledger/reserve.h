@@ -8,7 +8,8 @@ typedef struct demand {
     vrl_request request;              /* its budget_bytes is not read */
     uint64_t budget_bytes[MAX_CARDS]; /* for each of the ledger's cards */
     unsigned need;                    /* how many of them to take */
-    uint64_t claim_flags;
+    uint64_t claim_flags;             /* with CLAIM_RANGED, a ceiling does not make it elastic */
+    uint64_t arrival_ns;              /* 0: now */
     bool waits;
     uint64_t timeout_ns;
 } demand;

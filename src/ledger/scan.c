@@ -73,8 +73,10 @@ static vrl_status read_file(int folder_fd, const char *file, const claim_name *n
         for (unsigned i = 0; depth == SCAN_FIGURES && *out && i < (*out)->count; i++)
             (*out)->cards[i].figures = figures_read(fd, i);
     } else {
-        if (name->is_waiter)
-            unlinkat(folder_fd, RECORD_BELL_NAME(name->rank.id), 0);
+        unlinkat(folder_fd,
+                 name->is_waiter ? RECORD_BELL_NAME(name->rank.id)
+                                 : RECORD_SOCKET_NAME(name->rank.id),
+                 0);
         unlinkat(folder_fd, file, 0);
     }
     close(fd);

@@ -1,4 +1,4 @@
-/* The part of the policy that divides spare room among elastic leases. */
+/* The part of the policy that lends spare room to elastic and ranged leases. */
 #include "ledger/policy.h"
 
 #include "base/arith.h"
@@ -165,6 +165,33 @@ vrl_status policy_target(const books *in, const claim *self, uint64_t *out_bytes
     return status;
 }
 
+typedef struct taken_room {
+    uint64_t bytes;
+    uint64_t users_bytes; /* the part that is the asker's user's */
+} taken_room;
+
+static void take_room(taken_room *taken, const claim *self, const claim *owner, uint64_t bytes)
+{
+    taken->bytes += bytes;
+    taken->users_bytes += owner->uid == self->uid ? bytes : 0;
+}
+
+static taken_room room_taken_by_others(const books *in, const claim *self, uint32_t key,
+                                       const placements *coming)
+{
+    taken_room taken = {0};
+    for (size_t i = 0; i < in->holder_count; i++) {
+        const claim *holder = in->holders[i];
+        const claim_card *held = claim_find_card(holder, key);
+        if (held && rank_compare(&holder->rank, &self->rank) != 0)
+            take_room(&taken, self, holder, claim_charge_bytes(holder, held, in->now_ns));
+    }
+    for (size_t i = 0; i < coming->count; i++)
+        if (coming->items[i].key == key)
+            take_room(&taken, self, coming->items[i].owner, coming->items[i].bytes);
+    return taken;
+}
+
 vrl_status policy_borrow(const books *in, const claim *self, verdict *out)
 {
     books holders_alone = *in;
@@ -176,17 +203,9 @@ vrl_status policy_borrow(const books *in, const claim *self, verdict *out)
 
     placements coming;
     status = policy_place_on_floors(in, self, &coming);
-    uint64_t held_bytes = 0;
-    uint64_t users_bytes = card->budget_bytes;
-    for (size_t i = 0; i < in->holder_count; i++) {
-        const claim *holder = in->holders[i];
-        const claim_card *held = claim_find_card(holder, card->key);
-        uint64_t bytes = held && rank_compare(&holder->rank, &self->rank) != 0
-                             ? claim_charge_bytes(holder, held, in->now_ns)
-                             : 0;
-        held_bytes += bytes;
-        users_bytes += holder->uid == self->uid ? bytes : 0;
-    }
+    taken_room taken = room_taken_by_others(in, self, card->key, &(placements){0});
+    uint64_t held_bytes = taken.bytes;
+    uint64_t users_bytes = card->budget_bytes + taken.users_bytes;
     uint64_t available_bytes = sub_or_zero(books_room_bytes(in, self, card), held_bytes);
     uint64_t wanted_bytes = card->budget_bytes;
     for (size_t i = 0; i < coming.count && out->chosen; i++) {
@@ -204,5 +223,24 @@ vrl_status policy_borrow(const books *in, const claim *self, verdict *out)
                              .kept_for = each->owner};
     }
     free(coming.items);
+    return status;
+}
+
+vrl_status policy_reach(const books *in, const claim *self, const claim_card *card,
+                        uint64_t held_bytes, uint64_t *out_bytes)
+{
+    /* It cannot be asked to shrink, so it leaves room only for waiters that fit beside it now. */
+    claim *present = claim_subset(self, ALL_CARDS);
+    if (!present)
+        return FAIL_HOST_OOM();
+    present->floor_bytes = max_u64(self->floor_bytes, held_bytes);
+    placements coming;
+    vrl_status status = policy_place_on_floors(in, present, &coming);
+    taken_room taken = room_taken_by_others(in, self, card->key, &coming);
+    uint64_t room_bytes = min_u64(sub_or_zero(books_room_bytes(in, self, card), taken.bytes),
+                                  sub_or_zero(card->quota_bytes, taken.users_bytes));
+    *out_bytes = min_u64(max_u64(room_bytes, held_bytes), self->ceiling_bytes);
+    free(coming.items);
+    free(present);
     return status;
 }

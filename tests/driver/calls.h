@@ -12,6 +12,7 @@
     X(cuLaunchHostFunc, cuLaunchHostFunc, 10000, , (cu_stream, void (*)(void *), void *)) \
     X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, , (cu_stream, int)) \
     X(cuStreamEndCapture, cuStreamEndCapture, 10000, , (cu_stream, cu_graph *)) \
+    X(cuIpcGetMemHandle, cuIpcGetMemHandle, 4010, , (void *, cu_address)) \
     X(cuGraphDestroy, cuGraphDestroy, 10000, , (cu_graph)) \
     X(cuMemPoolSetAttribute, cuMemPoolSetAttribute, 11020, , (cu_pool, int, void *)) \
     X(cuMemRangeGetAttribute, cuMemRangeGetAttribute, 8000, , (void *, size_t, int, cu_address, size_t)) \
@@ -38,6 +39,8 @@ CUDA_ALL_CALLS(X)
  * fake_disarm() says whether it did. To hold a stream's work pending, block in cuLaunchHostFunc. */
 void fake_fail_call(unsigned n);
 bool fake_disarm(void);
+/* The same for calls of every kind, but only those that other threads make. */
+void fake_fail_any_call(unsigned n);
 
 uint64_t fake_pinned_bytes(void);
 

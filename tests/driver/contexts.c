@@ -23,6 +23,8 @@ static _Thread_local cu_context stack[MAX_CONTEXT_DEPTH];
 static _Thread_local unsigned depth;
 static unsigned calls_until_failure;
 static bool has_failed;
+static bool fails_any;
+static pthread_t spared_thread;
 
 void *fake_new(size_t bytes)
 {
@@ -51,7 +53,9 @@ cu_result fake_enter(unsigned needs)
         return CU_E_INVALID_CONTEXT;
     if (needs & UNSAFE_IN_CAPTURE && captures_break())
         return CU_E_CAPTURE_UNSUPPORTED;
-    if (needs & MAY_BE_FAILED && calls_until_failure > 0 && --calls_until_failure == 0) {
+    bool may_fail =
+        fails_any ? !pthread_equal(pthread_self(), spared_thread) : needs & MAY_BE_FAILED;
+    if (may_fail && calls_until_failure > 0 && --calls_until_failure == 0) {
         has_failed = true;
         return CU_E_OUT_OF_MEMORY;
     }
@@ -64,16 +68,32 @@ void fake_leave(const cu_result *unused)
     pthread_mutex_unlock(&fake_mutex);
 }
 
+/* Returns whether the last one fired. */
+static bool arm(unsigned n, bool is_any)
+{
+    pthread_mutex_lock(&fake_mutex);
+    bool has_fired = has_failed;
+    calls_until_failure = n;
+    has_failed &= n == 0;
+    fails_any = is_any;
+    spared_thread = pthread_self();
+    pthread_mutex_unlock(&fake_mutex);
+    return has_fired;
+}
+
 void fake_fail_call(unsigned n)
 {
-    calls_until_failure = n;
-    has_failed = false;
+    arm(n, false);
+}
+
+void fake_fail_any_call(unsigned n)
+{
+    arm(n, true);
 }
 
 bool fake_disarm(void)
 {
-    calls_until_failure = 0;
-    return has_failed;
+    return arm(0, false);
 }
 
 static int find_card(const char *name, size_t length)

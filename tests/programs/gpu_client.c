@@ -185,7 +185,7 @@ static int act(const char *verb, const char *word, const uint64_t numbers[3])
         return fork_idle_child();
     if (strcmp(verb, "clear_environment") == 0)
         return clearenv();
-    return strcmp(verb, "pid") == 0 ? getpid() : -1;
+    return strcmp(verb, "pid") == 0 ? getpid() : contents_act(verb, word, numbers);
 }
 
 int main(int argc, char **argv)

@@ -5,6 +5,13 @@
 #include "device/cuda/nvml_api.h"
 #include "driver/calls.h"
 
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        cu_result tried = (call);                                                                  \
+        if (tried != CU_OK)                                                                        \
+            return tried;                                                                          \
+    } while (0)
+
 typedef struct driver_calls {
 #define X(symbol, name, since, flavour, parameters) cu_result(*symbol) parameters;
     CUDA_ALL_CALLS(X)
@@ -39,5 +46,8 @@ typedef struct holdings {
 /* Takes about `bytes` of the card by one of the routes in gpu_routes.c. */
 cu_result take(holdings *into, const char *route, uint64_t bytes);
 cu_result give_back_all(holdings *held);
+
+/* The verbs in gpu_contents.c. -1 for any other. */
+int contents_act(const char *verb, const char *word, const uint64_t numbers[3]);
 
 #endif

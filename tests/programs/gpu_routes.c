@@ -11,13 +11,6 @@
 #define ROW_FLOATS 4096
 #define ROW_BYTES (ROW_FLOATS * sizeof(float))
 
-#define TRY(call)                                                                                  \
-    do {                                                                                           \
-        cu_result tried = (call);                                                                  \
-        if (tried != CU_OK)                                                                        \
-            return tried;                                                                          \
-    } while (0)
-
 static cu_result free_linear(taken *self)
 {
     return cu.cuMemFree_v2(self->address);

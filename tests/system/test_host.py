@@ -1,6 +1,5 @@
 """vramlet doctor, and what happens when the host runs out of RAM."""
 
-import contextlib
 import json
 import os
 import resource
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import IS_REAL, IS_SANITIZED, MIB, NOBODY, needs_root, unshared, until
+from harness import IS_REAL, MIB, NOBODY, needs_root, unshared
 
 HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"
 
@@ -124,31 +123,6 @@ def test_a_low_lock_limit_matters_on_the_host_device_alone(gpu):
     check = examine(gpu, "--gpu", "host:1G", user=NOBODY, **lower)["lock_limit"]
     assert (check["state"], check["finding"][:6]) == ("warn", "1 MiB,")
     assert examine(gpu, user=NOBODY, **lower)["lock_limit"]["state"] == "ok"
-
-
-@pytest.fixture
-def in_256_mib():
-    """A command prefix for a new memory cgroup, below this process's own."""
-    if IS_SANITIZED:
-        pytest.skip("a sanitizer's own memory would fill the cgroup")
-    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().split())
-    parent, limit, no_swap = (
-        (f"/sys/fs/cgroup/memory{groups['memory']}", "limit_in_bytes", "swappiness")
-        if "memory" in groups
-        else (f"/sys/fs/cgroup{groups.get('')}", "max", "swap.max")
-    )
-    group = Path(parent, f"vramlet-test-{os.getpid()}")
-    try:
-        group.mkdir()
-        (group / f"memory.{limit}").write_text(str(256 * MIB))
-        (group / f"memory.{no_swap}").write_text("0")
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            group.rmdir()
-        pytest.skip(f"no memory cgroup can be made here: {error}")
-    yield ["sh", "-ec", f'echo $$ > {group}/cgroup.procs; exec "$@"', "sh"]
-    until(lambda: not (group / "cgroup.procs").read_text())
-    group.rmdir()
 
 
 PINNER = """

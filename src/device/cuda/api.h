@@ -106,7 +106,10 @@ typedef struct cu_segment_options {
     int type;
     int share_as;
     cu_location location;
-    void *unused[2];
+    void *unused;
+    unsigned char compression;
+    unsigned char is_for_rdma;
+    unsigned char more[6];
 } cu_segment_options;
 
 typedef struct cu_access {

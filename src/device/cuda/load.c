@@ -105,6 +105,11 @@ vrl_status cuda_load(const cuda_api **out)
     return CUDA_CALL(api, cuInit, 0);
 }
 
+void cuda_adopt(cuda_api *api)
+{
+    loaded_cuda = api;
+}
+
 vrl_status nvml_load(const nvml_api **out)
 {
     *out = loaded_nvml;

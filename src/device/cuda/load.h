@@ -29,6 +29,9 @@ void cuda_api_fill(cuda_api *api, void *library, symbol_lookup lookup);
 vrl_status cuda_load(const cuda_api **out);
 vrl_status nvml_load(const nvml_api **out);
 
+/* Makes cuda_load() give this table, which must last, with no call to the loader. */
+void cuda_adopt(cuda_api *api);
+
 /* VRL_OK for success, else a failure that names `call`. */
 vrl_status cuda_check(const cuda_api *api, cu_result result, const char *call);
 vrl_status nvml_check(const nvml_api *api, ml_result result, const char *call);

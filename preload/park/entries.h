@@ -1,0 +1,26 @@
+/* The driver's functions as the program gets them: each behind the gate, whatever its prototype. */
+#ifndef VRL_PARK_ENTRIES_H
+#define VRL_PARK_ENTRIES_H
+
+#include "gate.h"
+
+#include "device/cuda/api.h"
+
+/* No call of the driver's has more. An int's word has rubbish in its upper half. */
+#define CALL_WORDS 16
+
+typedef struct driver_call {
+    void *function;
+    uint64_t words[CALL_WORDS];
+    double reals[2];
+} driver_call;
+
+cu_result call_forward(const driver_call *call);
+
+/* Stands in for call_forward(), inside the gate, for a call that parking has to know about. */
+typedef cu_result (*call_handler)(driver_call *call);
+
+/* By the name with or without its version. A name that is not known is work. */
+call_kind calls_classify(const char *name, call_handler *out_handler);
+
+#endif

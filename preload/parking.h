@@ -1,0 +1,36 @@
+/* Where parking joins the cap. libvramlet-park.so is the preload with park/ added: a gate above the
+ * hooks, and movable memory below them. The plain preload has neither. */
+#ifndef VRL_PRELOAD_PARKING_H
+#define VRL_PRELOAD_PARKING_H
+
+#include "device/cuda/api.h"
+
+#include <stdbool.h>
+
+#ifdef PARKABLE
+
+/* Whether a name may be the driver's. */
+bool parking_may_gate(const char *name);
+/* What the program gets for a function of that name. */
+void *parking_gate(const char *name, void *function);
+/* The gate that we export under that name, or NULL. */
+void *parking_export(const char *name);
+
+/* Replaces the calls that take and return memory. */
+void parking_interpose(cuda_api *api);
+void parking_drop_context(cu_context context);
+
+/* What the process has allocated on a card, but which is on the host now. */
+uint64_t parking_away_bytes(cu_device ordinal);
+
+#else
+
+#define parking_may_gate(name) false
+#define parking_gate(name, function) (function)
+#define parking_export(name) NULL
+#define parking_interpose(api) ((void)0)
+#define parking_drop_context(context) ((void)0)
+#define parking_away_bytes(ordinal) 0
+
+#endif
+#endif

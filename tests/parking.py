@@ -1,0 +1,36 @@
+"""Jobs for the tests of parking."""
+
+from harness import MIB, until
+
+CONTEXT_BYTES = 680 * MIB  # an H100's, and the 128 MiB that a parked job may hold beside it
+KINDS = {"alloc": 5 * MIB + 1, "pitch": 3 * MIB, "twice": 4 * MIB, "sealed": 2 * MIB}
+
+
+def loaded(machine, size="2G", *options, name="job", **more):
+    """A parkable client with memory of each kind that moves."""
+    client = machine.client(size, "--parkable", "--name", name, *options, **more)
+    for kind, size_bytes in KINDS.items():
+        assert client.ask("keep", kind, size_bytes) == 0
+    assert client.ask("keep", "alloc", 1, 40) == 0
+    return client
+
+
+def entry(machine, name="job"):
+    leases = machine.device()["leases"]
+    return next(each for each in leases if each["task"] == name and not each["waking"])
+
+
+def await_state(machine, state, name="job"):
+    return until(lambda: (found := entry(machine, name))["state"] == state and found)
+
+
+def order(machine, verb, name="job"):
+    result = machine.call(verb, name)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def refusal(machine, verb, *arguments, **more):
+    result = machine.call(verb, *arguments, **more)
+    assert (result.returncode, result.stdout) == (1, "")
+    return result.stderr

@@ -1,0 +1,158 @@
+"""Whatever fails or dies while a job parks or wakes, no byte is lost and no room given twice."""
+
+import itertools
+import os
+import random
+import shutil
+import signal
+import time
+
+import pytest
+
+from harness import GIB, MIB, is_gone, until
+from parking import await_state, entry, loaded, order, refusal
+from test_cap import card_use
+
+
+def small_job(gpu):
+    client = gpu.client("2G", "--parkable", "--name", "job")
+    for kind in ("alloc", "twice", "sealed"):
+        assert client.ask("keep", kind, 4 * MIB) == 0
+    return client
+
+
+def test_a_failure_at_any_step_of_a_park_leaves_the_job_running_and_whole(gpu):
+    use, client = card_use(gpu), small_job(gpu)
+    awake, refusals = use(), 0
+    for step in itertools.count(1):
+        client.ask("fail", step)
+        result = gpu.call("park", "job")
+        has_fired = client.ask("fired")
+        assert has_fired or result.returncode == 0, result.stderr
+        refusals += result.returncode
+        if result.returncode == 0:
+            order(gpu, "wake")
+        assert client.ask("check") == 0, (step, result.stderr)
+        assert gpu.device()["reserved_bytes"] == 2 * GIB
+        if not has_fired:
+            break
+    assert refusals > 20
+    assert use() - awake <= 4 * MIB  # a window that the driver would not unmap
+
+
+def test_a_failure_at_any_step_of_a_wake_only_delays_it(gpu):
+    client = small_job(gpu)
+    for step in itertools.count(1):
+        order(gpu, "park")
+        client.ask("fail", step)
+        order(gpu, "wake")
+        has_fired = client.ask("fired")
+        assert client.ask("check") == 0, step
+        if not has_fired:
+            break
+    assert client.said().count("cannot wake yet") > 20
+
+
+def test_a_wake_waits_for_memory_that_an_outsider_took_behind_the_ledgers_back(gpu):
+    client = loaded(gpu)
+    order(gpu, "park")
+    outsider = gpu.client()
+    assert outsider.ask("take", "alloc", outsider.ask("info")[1] - 4 * MIB) == 0
+    assert "outside the ledger" in refusal(gpu, "wake", "job", "--timeout", "300ms")
+    outsider.finish()
+    assert client.ask("check") == 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_process_that_is_killed_in_mid_park_takes_only_its_own_memory_along(gpu, seed):
+    job = gpu.hold("4G", "--parkable", "--name", "job")
+    victim, survivor = (gpu.client(env=gpu.environment_of(job)) for _ in range(2))
+    assert survivor.ask("keep", "twice", 8 * MIB) == victim.ask("take", "alloc", 200 * MIB) == 0
+    parker = gpu.start(gpu.vramlet, "park", "job")
+    time.sleep(random.Random(seed).random() * 0.2)
+    victim.kill()
+    if parker.wait() == 0:
+        until(lambda: entry(gpu)["parked_bytes"] == 8 * MIB)
+    order(gpu, "wake")
+    assert survivor.ask("check") == 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_job_whose_keeper_is_killed_in_mid_park_wakes_by_itself(gpu, seed):
+    client = loaded(gpu, "8G")
+    assert client.ask("take", "alloc", 200 * MIB) == 0
+    gpu.start(gpu.vramlet, "park", "job")
+    time.sleep(random.Random(seed).random() * 0.3)
+    client.kill()
+    assert (client.ask("check"), client.ask("drop")) == (0, 0)
+    assert gpu.device()["reserved_bytes"] == 8 * GIB
+
+
+def test_with_no_keeper_it_still_waits_for_room(gpu):
+    client = loaded(gpu, "8G")
+    order(gpu, "park")
+    client.kill()
+    trainer = gpu.hold("8G")
+    assert "can only wake by itself" in refusal(gpu, "wake", "job")
+    client.tell("check")
+    assert not client.has_spoken(0.5)
+    trainer.finish()
+    assert client.line() == "0"
+    assert (entry(gpu)["state"], gpu.device()["reserved_bytes"]) == ("running", 8 * GIB)
+
+
+def test_a_whole_job_that_is_killed_while_parked_leaves_nothing(gpu):
+    client = loaded(gpu, "8G")
+    pid = client.ask("pid")
+    order(gpu, "park")
+    os.killpg(client.pid, signal.SIGKILL)
+    until(lambda: is_gone(pid) and not gpu.device()["leases"])
+    assert not list(gpu.ledger.iterdir())
+
+
+def test_a_stopped_process_is_not_parked(gpu):
+    client = loaded(gpu)
+    pid = client.ask("pid")
+    os.kill(pid, signal.SIGSTOP)
+    assert "is stopped" in refusal(gpu, "park", "job")
+    os.kill(pid, signal.SIGCONT)
+    assert (client.ask("check"), entry(gpu)["state"]) == (0, "running")
+
+
+def test_it_outlives_its_folder_its_descriptors_and_a_fork(gpu):
+    client = loaded(gpu)
+    assert client.ask("fork") > 0
+    order(gpu, "park")
+    shutil.rmtree(gpu.ledger)
+    until(lambda: list(gpu.ledger.glob("park.*")) and list(gpu.ledger.glob("lease.*")))
+    assert client.ask("close_descriptors") == 0
+    await_state(gpu, "parked")
+    order(gpu, "wake")
+    assert client.ask("check") == 0
+    until(lambda: "18 MiB is in host RAM" in gpu.call("park", "job").stdout)
+
+
+def test_a_parked_lease_that_lapses_gets_no_promise_back(gpu):
+    client = loaded(gpu, "8G", "--lease-length", "1s")
+    order(gpu, "park")
+    os.killpg(client.pid, signal.SIGSTOP)
+    time.sleep(1.2)
+    os.killpg(client.pid, signal.SIGCONT)
+    time.sleep(0.6)
+    assert gpu.device()["reserved_bytes"] < GIB
+
+
+def test_host_ram_is_checked_first(in_256_mib, gpu):
+    options = ("--park-when-idle", "200ms")
+    first = loaded(gpu, "10G", *options, name="first", prefix=in_256_mib)
+    assert first.ask("take", "alloc", 300 * MIB) == 0
+    assert "memory cgroup's limit of 256 MiB" in refusal(gpu, "park", "first")
+    assert (first.ask("free"), first.ask("take", "alloc", 50 * MIB)) == (0, 0)
+    order(gpu, "park", "first")
+
+    second = loaded(gpu, "10G", *options, name="second", prefix=in_256_mib)
+    assert second.ask("take", "alloc", 170 * MIB) == 0
+    refusal(gpu, "wake", "first", "--timeout", "1s")
+    until(lambda: entry(gpu, "second")["hindrance"] == "turns")
+    assert "so they cannot take turns" in second.said()
+    assert (second.ask("check"), second.finish(), first.ask("check")) == (0, 0, 0)
