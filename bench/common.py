@@ -22,8 +22,8 @@ def report(figure: str, target: str = "", is_met: bool = True) -> None:
         missed.append(figure)
 
 
-def under_run(size: str, *command: str | Path) -> list[str]:
-    return [VRAMLET, "run", "--vram", size, "--", *map(str, command)]
+def under_run(size: str, *command: str | Path, options: tuple[str, ...] = ()) -> list[str]:
+    return [VRAMLET, "run", "--vram", size, *options, "--", *map(str, command)]
 
 
 def run_parts(*parts: Callable[[Path], None]) -> None:

@@ -95,7 +95,7 @@ static vrl_status await_answer(int fd, const claim *job, const errand *asked)
         parley message;
         parley_heard heard = parley_receive(fd, &message);
         if (heard == HEARD_END)
-            return FAIL(VRL_E_NOT_FOUND, "%" PRIu64 " has ended", job->rank.id);
+            return FAIL(VRL_E_NOT_FOUND, "the vramlet run of %" PRIu64 " has ended", job->rank.id);
         if (heard == HEARD_NOTHING && clock_now_ns() >= deadline_ns)
             return FAIL(VRL_E_TIMEOUT, "%" PRIu64 " did not %s in time, but will go on trying",
                         job->rank.id, asked->verb);

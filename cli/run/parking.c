@@ -152,11 +152,15 @@ static vrl_hindrance check_shut_job(const warden *self)
 /* All processes come to rest before any moves, since one's kernels may wait for another's. */
 vrl_hindrance parking_park(warden *self, bool must_be_idle)
 {
+    bool is_asked = wards_are_asking(&self->wards, PARLEY_ASK_PARK);
     if (self->is_unified)
         return FAIL(VRL_HINDRANCE_UNIFIED,
                     "the card's memory is the host's own, so parking frees nothing");
     self->moving_since_ns = clock_now_ns();
-    vrl_hindrance hindrance = check_host_ram(self);
+    /* The reports may be a moment old, so they only spare a job that keeps failing the pause. */
+    bool lacked_ram =
+        self->hindrance == VRL_HINDRANCE_HOST_RAM || self->hindrance == VRL_HINDRANCE_TURNS;
+    vrl_hindrance hindrance = lacked_ram && !is_asked ? check_host_ram(self) : VRL_HINDRANCE_NONE;
     if (!hindrance)
         hindrance = wards_order(
             &self->wards,

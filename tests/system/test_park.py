@@ -215,8 +215,8 @@ def test_what_cannot_be_parked_is_named(gpu):
 
 @needs_root
 def test_only_the_owner_and_root_may_park(gpu):
-    gpu.open_to_all_users()
     loaded(gpu)
+    gpu.open_to_all_users()
     for verb in ("park", "wake"):
         assert "only its owner or root" in refusal(gpu, verb, "job", user=NOBODY)
     (socket,) = gpu.ledger.glob("park.*")

@@ -92,6 +92,7 @@ def test_with_no_keeper_it_still_waits_for_room(gpu):
     client = loaded(gpu, "8G")
     order(gpu, "park")
     client.kill()
+    client.wait()
     trainer = gpu.hold("8G")
     assert "can only wake by itself" in refusal(gpu, "wake", "job")
     client.tell("check")

@@ -1,5 +1,7 @@
 """When jobs park and wake by themselves, on a card whose capacity is 13.6 GiB."""
 
+import os
+import signal
 import time
 
 from harness import GIB, MIB, until
@@ -125,13 +127,13 @@ def test_keep_free_parks_an_idle_job(gpu):
 
 def test_a_dead_jobs_memory_parks_nobody(machine):
     machine.add_cards(16384, late_free_ms=1000)
-    loaded(machine, "4G", *IDLE)
-    dying = machine.client("9G")
-    assert dying.ask("take", "alloc", 8 * GIB) == 0
-    waiter = machine.enqueue("13G")
-    waiter.kill()
-    dying.finish()
-    machine.hold("9G")
+    loaded(machine, "6G", *IDLE)
+    dying = machine.client("6G")
+    assert dying.ask("take", "alloc", 5 * GIB) == 0
+    until(lambda: "idle, parkable" in entry(machine)["notes"])
+    os.kill(dying.ask("pid"), signal.SIGKILL)
+    dying.wait()
+    assert "outside the ledger" in machine.hold("7G").said()
     assert entry(machine)["state"] == "running"
 
 

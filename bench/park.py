@@ -1,0 +1,109 @@
+"""Parking, on an idle 80 GB card with 128 GiB of RAM. Usage: park.py [PART...]
+
+It needs PyTorch. Times are those of whole commands and requests.
+"""
+
+import os
+import random
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from common import GIB, VRAMLET, report, run_parts, under_run
+from jobs import Job, warm_up, workload
+
+IDLE_SECONDS = 0.5
+
+
+def server(folder: Path, gib: int, *options: str) -> Job:
+    command = workload("serve.py", str(gib), None)
+    return Job(folder, under_run(f"{gib + 2}G", *command, options=options), {})
+
+
+def ask(job: Job, line: str) -> str:
+    job.tell(line)
+    return job.hear()
+
+
+def seconds_to(verb: str) -> float:
+    began = time.perf_counter()
+    subprocess.run([VRAMLET, verb, "server"], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def park_rates(folder: Path) -> None:
+    size = 16 * GIB
+    ours = server(folder, 16, "--parkable", "--name=server")
+    plain = Job(folder, workload("serve.py", "16", None), {})
+    checksum = warm_up([ours, plain], "sum")[0]
+    rounds = []
+    for _ in range(5):
+        rounds.append((seconds_to("park"), seconds_to("wake")))
+        time.sleep(0.3)  # it frees the host's copy after it has woken
+    links, theirs = (map(float, ask(plain, line).split()) for line in ("link", "bounce"))
+    ways = (("parking", ".cpu()", 8), ("waking", ".cuda()", 3))
+    for (name, peer, least), times, link, slow in zip(
+        ways, zip(*rounds, strict=True), links, theirs, strict=True
+    ):
+        took = statistics.median(times)
+        figure = (
+            f"{name} 16 GiB: {took:.2f} s, at worst {max(times):.2f}, {size / took / link:.0%} of "
+            f"{link / 1e9:.1f} GB/s; {peer} {slow:.2f} s, {slow / took:.1f} x"
+        )
+        report(figure, f"{least} x", slow / took >= least)
+    report("its checksum afterwards", "the same", ask(ours, "sum") == checksum)
+    for job in (ours, plain):
+        job.finish()
+
+
+def gate_cost(folder: Path) -> None:
+    """Each kind has two processes, since processes differ. All take turns on one core."""
+    kinds = {
+        "plain": [Job(folder, workload("serve.py", "0", None), {}) for _ in range(2)],
+        "capped": [server(folder, 0) for _ in range(2)],
+        "parkable": [server(folder, 0, "--parkable") for _ in range(2)],
+    }
+    jobs = [job for pair in kinds.values() for job in pair]
+    warm_up(jobs, "launch")
+    for job in jobs:
+        pid = job.process.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        for each in (pid, *map(int, children)):
+            os.sched_setaffinity(each, {max(os.sched_getaffinity(0))})
+    times: dict[Job, list[float]] = {job: [] for job in jobs}
+    shuffler = random.Random(0)
+    for _ in range(40):
+        for job in shuffler.sample(jobs, len(jobs)):
+            times[job].append(float(ask(job, "launch")) / 2000 * 1e9)
+    launches = {name: [statistics.median(times[job]) for job in kinds[name]] for name in kinds}
+    for name, pair in launches.items():
+        report(f"a launch from PyTorch, {name}: {pair[0]:.0f} and {pair[1]:.0f} ns")
+    cost = sum(launches["parkable"]) / sum(launches["plain"]) - 1
+    report(f"the gate adds {cost:+.2%}", "2%", cost <= 0.02)
+    for job in jobs:
+        job.finish()
+
+
+def turns(folder: Path) -> None:
+    """Each request comes when the other server has been idle for long enough to park."""
+    servers, checksums, times = [], [], []
+    for _ in range(2):
+        servers.append(server(folder, 50, f"--park-when-idle={IDLE_SECONDS}s", "--service"))
+        checksums.append(ask(servers[-1], "sum"))
+    is_right = True
+    for turn in range(4):
+        time.sleep(IDLE_SECONDS + 0.7)
+        began = time.perf_counter()
+        is_right &= ask(servers[turn % 2], "sum") == checksums[turn % 2]
+        times.append(time.perf_counter() - began)
+    figure = f"two servers of 50 GiB: a switch takes {statistics.median(times):.2f} s"
+    report(f"{figure}, at worst {max(times):.2f}", "the same answers", is_right)
+    for job in servers:
+        job.process.terminate()
+        job.finish()
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("VRAMLET_DEVICE", "0")
+    run_parts(park_rates, gate_cost, turns)
