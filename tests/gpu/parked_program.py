@@ -66,7 +66,13 @@ def generation():
     torch = start_torch()
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    config = LlamaConfig(2048, 512, 1024, num_hidden_layers=2, num_attention_heads=8)
+    config = LlamaConfig(
+        vocab_size=2048,
+        hidden_size=512,
+        intermediate_size=1024,
+        num_hidden_layers=2,
+        num_attention_heads=8,
+    )
     model = LlamaForCausalLM(config).eval()
     options = {"max_new_tokens": 4, "return_dict_in_generate": True, "output_logits": True}
     while True:
