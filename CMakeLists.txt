@@ -41,8 +41,14 @@ find_path(XXHASH_INCLUDE xxhash.h)
 find_path(JANSSON_INCLUDE jansson.h)
 # Static where possible: `vramlet run` starts sooner, and needs nothing installed beside it.
 find_library(JANSSON_LIBRARY NAMES libjansson.a jansson)
-if(NOT XXHASH_INCLUDE OR NOT JANSSON_LIBRARY)
-  message(FATAL_ERROR "xxHash and Jansson are needed (libxxhash-dev, libjansson-dev)")
+find_path(EVENT_INCLUDE event2/http.h)
+find_library(EVENT_LIBRARY NAMES libevent.a event)
+find_path(CURSES_INCLUDE curses.h PATH_SUFFIXES ncursesw)
+find_library(CURSES_LIBRARY NAMES libncursesw.a ncursesw)
+find_library(TERMINFO_LIBRARY NAMES libtinfo.a tinfo) # some systems have it inside ncursesw
+if(NOT XXHASH_INCLUDE OR NOT JANSSON_LIBRARY OR NOT EVENT_INCLUDE OR NOT CURSES_INCLUDE)
+  message(FATAL_ERROR "xxHash, Jansson, libevent and ncursesw are needed "
+                      "(libxxhash-dev, libjansson-dev, libevent-dev, libncurses-dev)")
 endif()
 
 # The library with its internal names, for the command, the preload and the tests.
@@ -70,9 +76,12 @@ target_link_libraries(vramlet-preload PRIVATE core)
 export_through(vramlet-preload ${PROJECT_SOURCE_DIR}/preload/preload.map)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(command ${cli_sources})
-target_include_directories(command PRIVATE cli ${JANSSON_INCLUDE})
-target_link_libraries(command PRIVATE core ${JANSSON_LIBRARY})
+include(cli/serve/assets.cmake)
+add_executable(command ${cli_sources} ${asset_sources})
+target_include_directories(command PRIVATE cli ${JANSSON_INCLUDE} ${EVENT_INCLUDE} ${CURSES_INCLUDE})
+target_compile_definitions(command PRIVATE NCURSES_WIDECHAR=1)
+target_link_libraries(command PRIVATE core ${JANSSON_LIBRARY} ${EVENT_LIBRARY} ${CURSES_LIBRARY}
+                      $<$<BOOL:${TERMINFO_LIBRARY}>:${TERMINFO_LIBRARY}> ${CMAKE_DL_LIBS})
 set_target_properties(command PROPERTIES OUTPUT_NAME vramlet)
 
 if(VRAMLET_PYTHON)

@@ -9,6 +9,8 @@ static const char usage[] =
     "\n"
     "  run        wait for room, then run a program within a budget\n"
     "  status     show who holds what, and who waits\n"
+    "  top        the same, live in a terminal\n"
+    "  serve      the same, as a dashboard, an HTTP API and metrics\n"
     "  cancel     drop a waiter, or end a running job\n"
     "  keep-free  shrink elastic holders, and keep room for other programs\n"
     "  replay     run a trace through the heap or the KV cache\n"
@@ -22,7 +24,8 @@ static const struct {
     int (*run)(int argc, char **argv);
 } commands[] = {{"run", command_run},       {"status", command_status},
                 {"cancel", command_cancel}, {"keep-free", command_keep_free},
-                {"replay", command_replay}, {"doctor", command_doctor}};
+                {"replay", command_replay}, {"doctor", command_doctor},
+                {"top", command_top},       {"serve", command_serve}};
 
 int main(int argc, char **argv)
 {

@@ -298,17 +298,3 @@ vrl_status report_watch(const char *selector, json_t **out)
 {
     return make(selector, true, out);
 }
-
-const char *report_state_label(const json_t *entry, char out[STATE_LABEL_BYTES])
-{
-    text_copy(out, STATE_LABEL_BYTES, text_of(entry, "state"));
-    for (char *gap = out; (gap = strchr(gap, '_'));)
-        *gap = ' ';
-    return out;
-}
-
-uint64_t report_age_ns(const json_t *entry)
-{
-    uint64_t start = number_of(entry, "start_time");
-    return start ? sub_or_zero((uint64_t)clock_unix_ns() / SECOND, start) * SECOND : 0;
-}

@@ -29,6 +29,14 @@ const char *report_state_word(unsigned state);
 #define STATE_LABEL(entry) report_state_label((entry), (char[STATE_LABEL_BYTES]){0})
 const char *report_state_label(const json_t *entry, char out[STATE_LABEL_BYTES]);
 
+bool report_is_in_state(const json_t *entry, vrl_lease_state state);
+
+/* Then its first note says why. */
+bool report_is_troubled(const json_t *entry);
+
+/* A field's sum over a device's "leases" or its "queue". */
+uint64_t report_sum(const json_t *device, const char *list, const char *field);
+
 /* How long an entry has run or waited. 0 if that is unknown. */
 uint64_t report_age_ns(const json_t *entry);
 

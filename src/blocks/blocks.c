@@ -24,6 +24,16 @@ struct vrl_blocks {
     vrl_blocks_stats stats;
 };
 
+static uint64_t live_bytes(const vrl_blocks *self)
+{
+    return self->stats.used_blocks * self->stats.block_bytes;
+}
+
+static void publish(vrl_blocks *self)
+{
+    account_publish(&self->account, (account_use){.live_bytes = live_bytes(self)});
+}
+
 static vrl_status back(vrl_blocks *self, uint64_t count)
 {
     device_address start = self->range->start + self->account.held_bytes;
@@ -77,11 +87,13 @@ vrl_status vrl_blocks_create(vrl_device *device, const vrl_blocks_options *optio
     *self = (vrl_blocks){.mutex = PTHREAD_MUTEX_INITIALIZER,
                          .account = {.fork_generation = fork_generation(), .device = device}};
     status = open_pool(self, device, &ours);
-    if (status == VRL_OK)
-        *out = self;
-    else
+    if (status != VRL_OK) {
         vrl_blocks_destroy(self);
-    return status;
+        return status;
+    }
+    publish(self);
+    *out = self;
+    return VRL_OK;
 }
 
 void vrl_blocks_destroy(vrl_blocks *pool)
@@ -106,6 +118,8 @@ static vrl_status lock(vrl_blocks *self, const uint32_t *ids, size_t count)
 
 static vrl_status unlock(vrl_blocks *self, vrl_status status)
 {
+    if (account_has_news(&self->account, live_bytes(self)) || account_has_resized(&self->account))
+        publish(self);
     pthread_mutex_unlock(&self->mutex);
     return status;
 }
@@ -197,5 +211,6 @@ vrl_status vrl_blocks_read_stats(vrl_blocks *pool, vrl_blocks_stats *out)
     if (status != VRL_OK)
         return status;
     pool->stats.held_bytes = pool->account.held_bytes;
+    publish(pool);
     return unlock(pool, sized_write(out, &pool->stats, sizeof pool->stats, "vrl_blocks_stats"));
 }

@@ -16,6 +16,18 @@ static void add_new_blocks(vrl_kv *self)
         vacancy_add(&self->pages.blocks, self->end_id++);
 }
 
+/* Unused prefixes are live, as a cache's entries are, and hits are counted in tokens. */
+static void publish(vrl_kv *self)
+{
+    uint64_t filled_blocks = self->end_id - 1 - self->pages.blocks.count;
+    account_publish(&self->store.account,
+                    (account_use){.live_bytes = filled_blocks * self->store.layout.block_stride *
+                                                self->store.layers,
+                                  .is_cache = true,
+                                  .hits = self->stats.hit_tokens,
+                                  .misses = self->stats.prompt_tokens - self->stats.hit_tokens});
+}
+
 vrl_status vrl_kv_create(vrl_device *device, const vrl_kv_options *options, vrl_kv **out)
 {
     if (out)
@@ -45,6 +57,7 @@ vrl_status vrl_kv_create(vrl_device *device, const vrl_kv_options *options, vrl_
     self->stats.target_bytes = layout->layer_stride * self->store.layers;
     self->end_id = 1;
     add_new_blocks(self);
+    publish(self);
     *out = self;
     return VRL_OK;
 }
@@ -81,6 +94,7 @@ vrl_status kv_lock(vrl_kv *self)
 
 vrl_status kv_unlock(vrl_kv *self, vrl_status status)
 {
+    publish(self);
     pthread_mutex_unlock(&self->mutex);
     return status;
 }

@@ -61,10 +61,15 @@ typedef struct account_use {
  * owner's lock: it mostly only reads a coarse clock, and cannot fail. ranges_destroy() ends it. */
 void account_publish(account *self, account_use use);
 
-/* For a path too hot even for that: whether there is anything to publish. */
+/* For a path too hot even for that: whether live bytes have moved far, or what is held at all. */
 static inline bool account_has_news(const account *self, uint64_t live_bytes)
 {
     return bulletin_is_outdated(&self->bulletin, live_bytes);
+}
+
+static inline bool account_has_resized(const account *self)
+{
+    return self->held_bytes != self->bulletin.shown.of[FIGURE_HELD_BYTES];
 }
 
 /* VRL_E_DEVICE_OOM names what is in the way. */

@@ -1,0 +1,43 @@
+/* Reading a report, for the views that are drawn from it. */
+#include "report.h"
+
+#include "json.h"
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <string.h>
+
+const char *report_state_label(const json_t *entry, char out[STATE_LABEL_BYTES])
+{
+    text_copy(out, STATE_LABEL_BYTES, text_of(entry, "state"));
+    for (char *gap = out; (gap = strchr(gap, '_'));)
+        *gap = ' ';
+    return out;
+}
+
+uint64_t report_age_ns(const json_t *entry)
+{
+    uint64_t start = number_of(entry, "start_time");
+    return start ? sub_or_zero((uint64_t)clock_unix_ns() / SECOND, start) * SECOND : 0;
+}
+
+bool report_is_in_state(const json_t *entry, vrl_lease_state state)
+{
+    return strcmp(text_of(entry, "state"), report_state_word(state)) == 0;
+}
+
+bool report_is_troubled(const json_t *entry)
+{
+    return is_set(entry, "damaged") || is_set(entry, "overdue") || is_set(entry, "underused");
+}
+
+uint64_t report_sum(const json_t *device, const char *list, const char *field)
+{
+    const json_t *entries = json_object_get(device, list);
+    uint64_t sum = 0;
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        sum = add_or_max(sum, number_of(json_array_get(entries, i), field));
+    return sum;
+}

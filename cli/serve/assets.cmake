@@ -1,0 +1,10 @@
+# Turns the page and the API's description into C strings, named after their files.
+foreach(name page.html page.css page.js openapi.json)
+  set(asset ${CMAKE_CURRENT_LIST_DIR}/${name})
+  string(MAKE_C_IDENTIFIER ${name} symbol)
+  file(READ ${asset} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  file(CONFIGURE OUTPUT assets/${symbol}.c CONTENT "const unsigned char @symbol@[] = {@bytes@0};\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})
+  list(APPEND asset_sources ${CMAKE_CURRENT_BINARY_DIR}/assets/${symbol}.c)
+endforeach()

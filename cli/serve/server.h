@@ -1,0 +1,36 @@
+/* The state of `vramlet serve`. It has one thread, and no request makes that thread wait. */
+#ifndef VRL_CLI_SERVE_SERVER_H
+#define VRL_CLI_SERVE_SERVER_H
+
+#include "serve/connections.h"
+#include "serve/guard.h"
+#include "serve/history.h"
+#include "serve/metrics.h"
+#include "serve/snapshot.h"
+#include "serve/token.h"
+
+#include <event2/http.h>
+
+typedef struct server {
+    struct event_base *events;
+    guard guard;
+    token token;
+    connections connections;
+    snapshot snapshot;
+    history history;
+    metrics metrics;
+    struct change *changes; /* those that wait for holders */
+} server;
+
+/* For evhttp_set_gencb(), with the server as its context. */
+void route_request(struct evhttp_request *request, void *context);
+
+void answer_page(server *self, struct evhttp_request *request);
+void answer_openapi(server *self, struct evhttp_request *request);
+
+/* POST /v1/vram. The answer may come later. */
+void change_begin(server *self, struct evhttp_request *request);
+/* Answers them all as they stand. */
+void changes_finish(server *self);
+
+#endif

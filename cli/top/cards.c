@@ -1,0 +1,166 @@
+#include "top/cards.h"
+
+#include "json.h"
+#include "top/pen.h"
+
+#include "base/arith.h"
+#include "base/units.h"
+
+#define MOST_CHART_LINES 4
+#define MARGIN 7 /* left of a bar and of a chart, so that they line up */
+
+/* Every part ends at the cell nearest to the sum so far, so that rounding never adds up. */
+typedef struct bar {
+    pen line;
+    int start;
+    uint64_t total_bytes;
+    uint64_t drawn_bytes;
+} bar;
+
+static int cells_up_to(const bar *self, uint64_t bytes)
+{
+    uint64_t width = (uint64_t)(self->line.end - self->start);
+    uint64_t cells =
+        (min_u64(bytes, self->total_bytes) * width + self->total_bytes / 2) / self->total_bytes;
+    return self->start + (int)cells - self->line.x;
+}
+
+static void fill_to(bar *self, attr_t style, glyph what, uint64_t bytes)
+{
+    pen_repeat(&self->line, style, what, cells_up_to(self, bytes));
+    self->drawn_bytes = max_u64(self->drawn_bytes, bytes);
+}
+
+/* The mark tells neighbours apart where there is no colour. */
+static void add_part(bar *self, char mark, attr_t style, uint64_t held_bytes, uint64_t bytes)
+{
+    uint64_t start_bytes = self->drawn_bytes;
+    if (cells_up_to(self, start_bytes + bytes) > 0)
+        pen_write(&self->line, style | A_REVERSE, "%c", mark);
+    fill_to(self, style, GLYPH_HELD, start_bytes + min_u64(held_bytes, bytes));
+    fill_to(self, style, GLYPH_PROMISED, start_bytes + bytes);
+}
+
+static void add_holders(bar *self, const json_t *leases, const past *history)
+{
+    uint64_t other_held_bytes = 0;
+    uint64_t other_bytes = 0;
+    for (size_t i = 0; i < json_array_size(leases); i++) {
+        const json_t *lease = json_array_get(leases, i);
+        unsigned letter = past_letter(history, lease);
+        uint64_t held_bytes = number_of(lease, "held_bytes");
+        uint64_t bytes = number_of(lease, "reserved_bytes");
+        if (letter < LETTERS) {
+            add_part(self, (char)('A' + letter), style_of(INK_FIRST_HOLDER + letter), held_bytes,
+                     bytes);
+        } else {
+            other_held_bytes += held_bytes;
+            other_bytes += bytes;
+        }
+    }
+    add_part(self, '+', A_NORMAL, other_held_bytes, other_bytes);
+}
+
+static void draw_bar(pen line, const json_t *device, const past *history)
+{
+    pen_write_last(&line, style_of(INK_FAINT), "]");
+    pen_write(&line, style_of(INK_FAINT), "[");
+    bar self = {line, line.x, max_u64(number_of(device, "total_bytes"), 1), 0};
+    uint64_t outside_bytes = number_of(device, "outside_bytes");
+    add_holders(&self, json_object_get(device, "leases"), history);
+    add_part(&self, '*', style_of(INK_FAINT), outside_bytes, outside_bytes);
+    fill_to(&self, A_NORMAL, GLYPH_AVAILABLE,
+            self.drawn_bytes + number_of(device, "available_bytes"));
+    uint64_t kept_start_bytes = sub_or_zero(self.total_bytes, number_of(device, "keep_free_bytes"));
+    if (kept_start_bytes > self.drawn_bytes)
+        self.line.x += cells_up_to(&self, kept_start_bytes);
+    fill_to(&self, style_of(INK_FAINT), GLYPH_KEPT_FREE, self.total_bytes);
+}
+
+static void draw_heading(pen line, const json_t *device, size_t index)
+{
+    char figures[160];
+    uint64_t kept_bytes = number_of(device, "keep_free_bytes");
+    snprintf(figures, sizeof figures, " %s reserved, %s held, %s available%s%s%s",
+             SHORT_SIZE(number_of(device, "reserved_bytes")),
+             SHORT_SIZE(report_sum(device, "leases", "held_bytes")),
+             SHORT_SIZE(number_of(device, "available_bytes")), kept_bytes ? ", " : "",
+             kept_bytes ? SHORT_SIZE(kept_bytes) : "", kept_bytes ? " kept free" : "");
+    pen_write(&line, A_BOLD, "#%zu ", index + 1);
+    pen_write_last(&line, A_NORMAL, figures);
+    if (*text_of(device, "name"))
+        pen_write(&line, A_BOLD, "%s ", text_of(device, "name"));
+    pen_write(&line, style_of(INK_FAINT), "%s", text_of(device, "uuid"));
+}
+
+static void draw_chart_cell(pen *line, level sample, unsigned row, unsigned rows)
+{
+    unsigned floor = 8 * row;
+    unsigned held = (sample.held * 8 * rows + 999) / 1000;
+    unsigned reserved = (sample.reserved * 8 * rows + 999) / 1000;
+    bool is_promised = reserved >= floor + 4 || (row == 0 && reserved > 0);
+    /* A cell has one glyph, and a gap below the promise would mislead more than rounding does. */
+    if (held > floor && reserved >= floor + 12)
+        held = held >= floor + 4 || row == 0 ? floor + 8 : floor;
+    if (held > floor)
+        pen_level(line, style_of(INK_CHART), (unsigned)min_u64(held - floor, 8));
+    else if (is_promised)
+        pen_repeat(line, style_of(INK_CHART), GLYPH_PROMISED, 1);
+    else if (row == 0)
+        pen_level(line, style_of(INK_FAINT), 1);
+    else
+        line->x++;
+}
+
+static void draw_chart(int y, int rows, const json_t *device, const past *history,
+                       uint64_t interval_ns)
+{
+    for (int row = 0; row < rows; row++) {
+        pen line = pen_at(y + rows - 1 - row);
+        char span[VRL_SIZE_TEXT_BYTES + 1] = "";
+        line.end--;
+        if (row == 0)
+            snprintf(span, sizeof span, "-%s",
+                     DURATION_TEXT((uint64_t)(line.end - MARGIN - 1) * interval_ns));
+        pen_cell(&line, style_of(INK_FAINT), MARGIN, span);
+        for (int turns_ago = line.end - line.x - 1; turns_ago >= 0; turns_ago--)
+            draw_chart_cell(&line, past_level(history, device, (size_t)turns_ago), (unsigned)row,
+                            (unsigned)rows);
+    }
+}
+
+static void draw_card(const json_t *device, size_t index, const past *history, int y, int lines)
+{
+    pen line = pen_at(y + (lines > 1));
+    if (lines > 1) {
+        draw_heading(pen_at(y), device, index);
+    } else {
+        char available[VRL_SIZE_TEXT_BYTES + 16];
+        snprintf(available, sizeof available, " %5s available",
+                 SHORT_SIZE(number_of(device, "available_bytes")));
+        pen_write(&line, A_BOLD, "#%-3zu", index + 1);
+        pen_write_last(&line, A_NORMAL, available);
+    }
+    pen_cell(&line, A_NORMAL, MARGIN - 1, SHORT_SIZE(number_of(device, "total_bytes")));
+    draw_bar(line, device, history);
+}
+
+int cards_draw(const json_t *devices, const past *history, uint64_t interval_ns, int y, int height)
+{
+    int count = (int)min_u64(json_array_size(devices), MAX_WATCHED_DEVICES);
+    if (count == 0)
+        return y;
+    int lines = (int)max_u64(min_u64((uint64_t)(height / count), 2 + MOST_CHART_LINES), 1);
+    int shown = count <= height ? count : height - 1;
+    for (int i = 0; i < shown; i++, y += lines) {
+        const json_t *device = json_array_get(devices, (size_t)i);
+        draw_card(device, (size_t)i, history, y, lines);
+        draw_chart(y + 2, lines - 2, device, history, interval_ns);
+    }
+    if ((size_t)shown < json_array_size(devices)) {
+        pen line = pen_at(y++);
+        pen_write(&line, style_of(INK_FAINT), "%zu more devices do not fit; choose one with --gpu",
+                  json_array_size(devices) - (size_t)shown);
+    }
+    return y;
+}
