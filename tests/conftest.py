@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "viewers")
 
 from harness import IS_REAL, MIB, Machine, until  # noqa: E402
 
@@ -29,6 +29,13 @@ def host(machine):
     machine.settle("reserve_factor = 0.5\n")
     machine.env["VRAMLET_DEVICE"] = "host:20G"
     return machine
+
+
+@pytest.fixture
+def small(host):
+    """A host device whose capacity is 256 MiB."""
+    host.env["VRAMLET_DEVICE"] = "host:512M"
+    return host
 
 
 @pytest.fixture

@@ -184,6 +184,20 @@ class Machine:
         assert client.line() == "0"
         return client
 
+    def start_cache(self, low="16M", high="1G", segment="8M"):
+        """examples/expert_cache.c, which is elastic."""
+        options = ("--min", low, "--max", high, "--segment", segment)
+        cache = self.start(BUILD / "examples/expert_cache", *options)
+        assert "grew to" in cache.line(), cache.said()
+        return cache
+
+    def stop_cache(self, cache):
+        cache.terminate()
+        lines = cache.stdout.read().decode().splitlines()
+        assert cache.wait() == 0, cache.said()
+        assert lines[-1].endswith(" 0 wrong answers")
+        return lines[:-1]
+
     def python(self, *arguments, prefix=(), **more):
         """It has the build's package."""
         path = {"PYTHONPATH": str(BUILD / "python")}

@@ -1,5 +1,4 @@
 // Task names are other users' text: they go into the page only as text nodes, never as markup.
-const MIB = 2 ** 20;
 const POLL_MS = 1000;
 const PATIENCE_MS = 10000;
 const HISTORY_SAMPLES = 600;
@@ -207,7 +206,7 @@ function wireTimeline(panel) {
 function taskCell(entry, band) {
   const isTroubled = entry.damaged || entry.overdue || entry.underused;
   const notes = (entry.notes ?? []).flatMap((note, index) => [html("span", isTroubled && !index ? { class: "trouble" } : {}, note), " · "]);
-  const details = html("small", {}, ...notes, entry.id ? `id ${entry.id}` : `PID ${entry.pid}`);
+  const details = html("small", {}, ...notes, entry.id ? `id\u00a0${entry.id}` : `PID\u00a0${entry.pid}`);
   return html("td", { class: "task" }, ...(band === undefined ? [] : [swatch(band)]), nameOf(entry.task), details);
 }
 
@@ -310,7 +309,6 @@ function makePanel(device) {
 function drawPanel(panel) {
   const { device } = panel;
   const held = sum(device.leases, "held_bytes");
-  const budget = device.capacity_bytes >= 1024 * MIB ? "1G" : "10%";
   const texts = {
     ".name": visible(device.name || device.uuid),
     ".uuid": `${device.name ? `${visible(device.uuid)} · ` : ""}${sizeText(device.total_bytes)}${device.unified ? " unified" : ""}`,
@@ -322,7 +320,7 @@ function drawPanel(panel) {
     ".waiting": `${device.queue.length}`,
     ".asked": device.queue.length ? `for ${sizeText(sum(device.queue, "budget_bytes"))}` : "the queue is empty",
     ".kept": device.keep_free_bytes ? `${sizeText(device.keep_free_bytes)} is kept free.` : "",
-    ".nobody code": `vramlet run ${/^host:\w+$/.test(device.uuid) ? `--gpu ${device.uuid} ` : ""}--vram ${budget} -- sleep 60`,
+    ".nobody code": `vramlet run ${/^host:\w+$/.test(device.uuid) ? `--gpu ${device.uuid} ` : ""}--vram 25% -- sleep 60`,
   };
   for (const [selector, text] of Object.entries(texts)) setText(panel.find(selector), text);
   drawTimeline(panel);

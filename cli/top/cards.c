@@ -6,7 +6,7 @@
 #include "base/arith.h"
 #include "base/units.h"
 
-#define MOST_CHART_LINES 4
+#define MOST_CHART_LINES 3
 #define MARGIN 7 /* left of a bar and of a chart, so that they line up */
 
 /* Every part ends at the cell nearest to the sum so far, so that rounding never adds up. */
@@ -86,26 +86,38 @@ static void draw_heading(pen line, const json_t *device, size_t index)
              SHORT_SIZE(report_sum(device, "leases", "held_bytes")),
              SHORT_SIZE(number_of(device, "available_bytes")), kept_bytes ? ", " : "",
              kept_bytes ? SHORT_SIZE(kept_bytes) : "", kept_bytes ? " kept free" : "");
-    pen_write(&line, A_BOLD, "#%zu ", index + 1);
+    pen_write(&line, A_BOLD, "#%zu ", index);
     pen_write_last(&line, A_NORMAL, figures);
     if (*text_of(device, "name"))
         pen_write(&line, A_BOLD, "%s ", text_of(device, "name"));
     pen_write(&line, style_of(INK_FAINT), "%s", text_of(device, "uuid"));
 }
 
-static void draw_chart_cell(pen *line, level sample, unsigned row, unsigned rows)
+static void draw_legend(int y)
 {
-    unsigned floor = 8 * row;
-    unsigned held = (sample.held * 8 * rows + 999) / 1000;
-    unsigned reserved = (sample.reserved * 8 * rows + 999) / 1000;
-    bool is_promised = reserved >= floor + 4 || (row == 0 && reserved > 0);
-    /* A cell has one glyph, and a gap below the promise would mislead more than rounding does. */
-    if (held > floor && reserved >= floor + 12)
-        held = held >= floor + 4 || row == 0 ? floor + 8 : floor;
-    if (held > floor)
-        pen_level(line, style_of(INK_CHART), (unsigned)min_u64(held - floor, 8));
-    else if (is_promised)
-        pen_repeat(line, style_of(INK_CHART), GLYPH_PROMISED, 1);
+    static const struct {
+        glyph mark;
+        const char *meaning;
+    } parts[] = {{GLYPH_HELD, "held"},
+                 {GLYPH_PROMISED, "promised"},
+                 {GLYPH_AVAILABLE, "available"},
+                 {GLYPH_KEPT_FREE, "kept free"}};
+    pen line = pen_at(y);
+    line.x = COLS >= 70 ? MARGIN + 1 : 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        pen_write(&line, style_of(INK_FAINT), "%s ", parts[i].meaning);
+        pen_repeat(&line, style_of(INK_FAINT), parts[i].mark, 1);
+        pen_write(&line, A_NORMAL, "   ");
+    }
+    pen_write(&line, style_of(INK_FAINT), "no lease *");
+}
+
+/* `row` counts from the bottom. */
+static void draw_chart_cell(pen *line, unsigned thousandths, unsigned row, unsigned rows)
+{
+    uint64_t eighths = sub_or_zero((thousandths * 8 * rows + 999) / 1000, UINT64_C(8) * row);
+    if (eighths)
+        pen_level(line, style_of(INK_CHART), (unsigned)min_u64(eighths, 8));
     else if (row == 0)
         pen_level(line, style_of(INK_FAINT), 1);
     else
@@ -117,14 +129,15 @@ static void draw_chart(int y, int rows, const json_t *device, const past *histor
 {
     for (int row = 0; row < rows; row++) {
         pen line = pen_at(y + rows - 1 - row);
-        char span[VRL_SIZE_TEXT_BYTES + 1] = "";
         line.end--;
-        if (row == 0)
-            snprintf(span, sizeof span, "-%s",
-                     DURATION_TEXT((uint64_t)(line.end - MARGIN - 1) * interval_ns));
-        pen_cell(&line, style_of(INK_FAINT), MARGIN, span);
+        const char *span = DURATION_TEXT((uint64_t)(line.end - MARGIN - 1) * interval_ns);
+        pen_cell(&line, style_of(INK_FAINT), MARGIN - 1,
+                 row == 0   ? span
+                 : row == 1 ? "in use"
+                            : "");
+        line.x++;
         for (int turns_ago = line.end - line.x - 1; turns_ago >= 0; turns_ago--)
-            draw_chart_cell(&line, past_level(history, device, (size_t)turns_ago), (unsigned)row,
+            draw_chart_cell(&line, past_use(history, device, (size_t)turns_ago), (unsigned)row,
                             (unsigned)rows);
     }
 }
@@ -138,7 +151,7 @@ static void draw_card(const json_t *device, size_t index, const past *history, i
         char available[VRL_SIZE_TEXT_BYTES + 16];
         snprintf(available, sizeof available, " %5s available",
                  SHORT_SIZE(number_of(device, "available_bytes")));
-        pen_write(&line, A_BOLD, "#%-3zu", index + 1);
+        pen_write(&line, A_BOLD, "#%-3zu", index);
         pen_write_last(&line, A_NORMAL, available);
     }
     pen_cell(&line, A_NORMAL, MARGIN - 1, SHORT_SIZE(number_of(device, "total_bytes")));
@@ -150,11 +163,15 @@ int cards_draw(const json_t *devices, const past *history, uint64_t interval_ns,
     int count = (int)min_u64(json_array_size(devices), MAX_WATCHED_DEVICES);
     if (count == 0)
         return y;
-    int lines = (int)max_u64(min_u64((uint64_t)(height / count), 2 + MOST_CHART_LINES), 1);
+    bool has_legend = height > 2 * count;
+    int lines =
+        (int)max_u64(min_u64((uint64_t)((height - has_legend) / count), 2 + MOST_CHART_LINES), 1);
     int shown = count <= height ? count : height - 1;
     for (int i = 0; i < shown; i++, y += lines) {
         const json_t *device = json_array_get(devices, (size_t)i);
         draw_card(device, (size_t)i, history, y, lines);
+        if (i == 0 && has_legend)
+            draw_legend(2 + y++);
         draw_chart(y + 2, lines - 2, device, history, interval_ns);
     }
     if ((size_t)shown < json_array_size(devices)) {

@@ -135,7 +135,7 @@ static uint16_t thousandths(uint64_t bytes, uint64_t total_bytes)
                : 0;
 }
 
-static void add_level(past *self, const json_t *device)
+static void add_sample(past *self, const json_t *device)
 {
     const char *uuid = text_of(device, "uuid");
     trend *own = &self->trends[place_of_trend(self, uuid)];
@@ -143,12 +143,11 @@ static void add_level(past *self, const json_t *device)
         text_copy(own->uuid, sizeof own->uuid, uuid);
         own->first_turn = self->turn;
     }
-    uint64_t total_bytes = number_of(device, "total_bytes");
-    uint64_t outside_bytes = number_of(device, "outside_bytes");
+    uint64_t used_bytes =
+        number_of(device, "outside_bytes") + report_sum(device, "leases", "held_bytes");
     own->last_turn = self->turn;
-    own->samples[self->turn % TREND_SAMPLES] = (level){
-        thousandths(outside_bytes + report_sum(device, "leases", "held_bytes"), total_bytes),
-        thousandths(outside_bytes + number_of(device, "reserved_bytes"), total_bytes)};
+    own->samples[self->turn % TREND_SAMPLES] =
+        thousandths(used_bytes, number_of(device, "total_bytes"));
 }
 
 void past_add(past *self, const json_t *before, const json_t *now)
@@ -156,7 +155,7 @@ void past_add(past *self, const json_t *before, const json_t *now)
     const json_t *devices = json_object_get(now, "devices");
     self->turn++;
     for (size_t i = 0; i < min_u64(json_array_size(devices), MAX_WATCHED_DEVICES); i++)
-        add_level(self, json_array_get(devices, i));
+        add_sample(self, json_array_get(devices, i));
     deal_letters(self, now);
     if (before) {
         compare_each(self, before, now, note_if_gone);
@@ -164,13 +163,13 @@ void past_add(past *self, const json_t *before, const json_t *now)
     }
 }
 
-level past_level(const past *self, const json_t *device, size_t turns_ago)
+unsigned past_use(const past *self, const json_t *device, size_t turns_ago)
 {
     const char *uuid = text_of(device, "uuid");
     const trend *own = &self->trends[place_of_trend(self, uuid)];
     if (strcmp(own->uuid, uuid) != 0 || turns_ago >= TREND_SAMPLES ||
         turns_ago > own->last_turn - own->first_turn)
-        return (level){0};
+        return 0;
     return own->samples[(own->last_turn - turns_ago) % TREND_SAMPLES];
 }
 

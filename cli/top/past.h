@@ -12,15 +12,9 @@
 #define KEPT_EVENTS 32
 #define LETTERS 26
 
-/* In thousandths of the device. Outside use counts in both. */
-typedef struct level {
-    uint16_t held;
-    uint16_t reserved;
-} level;
-
 typedef struct trend {
     char uuid[DEVICE_UUID_BYTES];
-    level samples[TREND_SAMPLES]; /* a ring */
+    uint16_t samples[TREND_SAMPLES]; /* a ring */
     size_t first_turn;
     size_t last_turn; /* 0 if it is vacant */
 } trend;
@@ -42,8 +36,8 @@ typedef struct past {
 /* `before` is the report of the last call, or NULL. */
 void past_add(past *self, const json_t *before, const json_t *now);
 
-/* All zero before the device was first seen. */
-level past_level(const past *self, const json_t *device, size_t turns_ago);
+/* What was in use, in thousandths of the device. 0 before the device was first seen. */
+unsigned past_use(const past *self, const json_t *device, size_t turns_ago);
 
 /* NULL past the oldest. */
 const event *past_event(const past *self, size_t events_ago);

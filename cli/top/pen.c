@@ -14,8 +14,7 @@
 static bool is_unicode;
 static bool has_inks;
 
-static const short holder_colours[] = {COLOR_BLUE, COLOR_GREEN, COLOR_MAGENTA, COLOR_CYAN,
-                                       COLOR_YELLOW};
+static const short holder_colours[] = {COLOR_BLUE, COLOR_GREEN, COLOR_MAGENTA, COLOR_YELLOW};
 
 void inks_prepare(void)
 {

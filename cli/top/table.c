@@ -125,7 +125,7 @@ static void draw_row(const table *self, const layout *shape, const row *each, in
     bool is_outsider = each->kind == ROW_OUTSIDER;
     char device[24];
     char task[4 * VRL_MAX_TASK_BYTES];
-    snprintf(device, sizeof device, "#%zu", each->device + 1);
+    snprintf(device, sizeof device, "#%zu", each->device);
     snprintf(task, sizeof task, "%*s%s", 2 * (int)each->depth, each->depth ? "- " : "",
              text_of(entry, is_outsider ? "name" : "task"));
     const char *cells[COLUMN_COUNT] = {

@@ -1,11 +1,13 @@
 /* Divides the screen, and draws the lines at its top and its bottom. */
 #include "top/view.h"
 
+#include "json.h"
 #include "top/cards.h"
 #include "top/pen.h"
 
 #include "base/arith.h"
 
+#include <string.h>
 #include <time.h>
 
 #define LEAST_COLUMNS 40
@@ -32,37 +34,19 @@ static void draw_title(const view *self)
               self->rows.is_reversed ? ", reversed" : "");
 }
 
-static void draw_legend(int y)
+static int draw_empty(const view *self, int y)
 {
-    static const struct {
-        glyph mark;
-        const char *meaning;
-    } parts[] = {{GLYPH_HELD, "held"},
-                 {GLYPH_PROMISED, "promised"},
-                 {GLYPH_AVAILABLE, "available"},
-                 {GLYPH_KEPT_FREE, "kept free"}};
-    pen line = pen_at(y);
-    line.x = COLS >= 70 ? 8 : 0;
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        pen_repeat(&line, style_of(INK_FAINT), parts[i].mark, 1);
-        pen_write(&line, style_of(INK_FAINT), " %s  ", parts[i].meaning);
-    }
-    pen_write(&line, style_of(INK_FAINT), "* no lease");
-}
-
-static int draw_empty(const view *self, int y, int end)
-{
-    static const char *const no_lease[] = {"Nobody holds a lease or waits for one. Try:",
-                                           "  vramlet run --vram 1G -- sleep 60"};
-    static const char *const no_device[] = {"No GPU was found. To try vramlet on ordinary RAM:",
-                                            "  vramlet run --gpu host:8G --vram 1G -- sleep 60"};
-    bool has_device = json_array_size(json_object_get(self->report, "devices")) > 0;
-    y += y + 3 <= end;
-    for (size_t i = 0; i < COUNT_OF(no_lease) && y < end; i++) {
-        pen line = pen_at(y++);
-        pen_write(&line, i ? A_BOLD : A_NORMAL, "%s", (has_device ? no_lease : no_device)[i]);
-    }
-    return y;
+    const json_t *device = json_array_get(json_object_get(self->report, "devices"), 0);
+    const char *uuid = device ? text_of(device, "uuid") : "host:8G";
+    bool is_host = strncmp(uuid, "host:", strlen("host:")) == 0;
+    pen finding = pen_at(y);
+    pen advice = pen_at(y + 1);
+    pen_write(&finding, A_NORMAL, "%s",
+              device ? "Nobody holds a lease or waits for one. Try:"
+                     : "No GPU was found. To try vramlet on ordinary RAM:");
+    pen_write(&advice, A_BOLD, "  vramlet run %s%s%s--vram 25%% -- sleep 60",
+              is_host ? "--gpu " : "", is_host ? uuid : "", is_host ? " " : "");
+    return y + 2;
 }
 
 /* In the lines that the table has left, newest first. */
@@ -116,10 +100,9 @@ static void draw_all(view *self)
     int end = LINES - FOOT_LINES;
     draw_title(self);
     int y = cards_draw(devices, &self->history, self->interval_ns, 1, end / 2 - 1);
-    if (y > 1 && end - y > 6)
-        draw_legend(y++);
+    y += y < end / 2; /* a blank line, if the cards have left one */
     self->table.shows_device = json_array_size(devices) > 1;
-    y = self->rows.all.count ? table_draw(&self->table, y, end - y) : draw_empty(self, y, end);
+    y = self->rows.all.count ? table_draw(&self->table, y, end - y) : draw_empty(self, y);
     draw_events(&self->history, y, end);
     draw_foot(self);
 }

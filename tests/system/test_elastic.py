@@ -7,30 +7,7 @@ import time
 
 import pytest
 
-from harness import BUILD, DAEMON, GIB, MIB, NOBODY, needs_root, until
-
-
-@pytest.fixture
-def small(machine):
-    """A host device whose capacity is 256 MiB."""
-    machine.settle("reserve_factor = 0.5\n")
-    machine.env["VRAMLET_DEVICE"] = "host:512M"
-    return machine
-
-
-def start_cache(machine, low="16M", high="1G", segment="8M"):
-    options = ("--min", low, "--max", high, "--segment", segment)
-    cache = machine.start(BUILD / "examples/expert_cache", *options)
-    assert "grew to" in cache.line(), cache.said()
-    return cache
-
-
-def stop_cache(cache):
-    cache.terminate()
-    lines = cache.stdout.read().decode().splitlines()
-    assert cache.wait() == 0, cache.said()
-    assert lines[-1].endswith(" 0 wrong answers")
-    return lines[:-1]
+from harness import DAEMON, GIB, MIB, NOBODY, needs_root, until
 
 
 def sizes_mib(machine):
@@ -38,7 +15,7 @@ def sizes_mib(machine):
 
 
 def test_a_cache_gives_way_to_a_job_and_regrows_without_flapping(small):
-    cache = start_cache(small)
+    cache = small.start_cache()
     lease = small.lease()
     assert [lease[f"{name}_bytes"] // MIB for name in ("floor", "ceiling", "actual", "target")] == [
         *(16, 1024, 256, 256)
@@ -53,23 +30,23 @@ def test_a_cache_gives_way_to_a_job_and_regrows_without_flapping(small):
     for _ in range(10):
         assert small.run("100M").returncode == 0
     until(lambda: sizes_mib(small) == [256])
-    assert [line.split(" (")[0] for line in stop_cache(cache)] == [
+    assert [line.split(" (")[0] for line in small.stop_cache(cache)] == [
         "expert_cache: shrank to 152 MiB",
         "expert_cache: grew to 256 MiB",
     ]
 
 
 def test_caches_share_fairly_and_take_over_from_one_that_is_killed(small):
-    caches = [start_cache(small), start_cache(small, high="40M"), start_cache(small, low="32M")]
+    caches = [small.start_cache(), small.start_cache(high="40M"), small.start_cache(low="32M")]
     until(lambda: sizes_mib(small) == [104, 40, 112])
     caches.pop().kill()
     until(lambda: sizes_mib(small) == [216, 40])
     for cache in caches:
-        stop_cache(cache)
+        small.stop_cache(cache)
 
 
 def test_a_holder_that_hangs_is_named_and_nothing_is_credited_until_it_is_back(small):
-    hung, good = start_cache(small), start_cache(small)
+    hung, good = small.start_cache(), small.start_cache()
     until(lambda: sizes_mib(small) == [128, 128])
     hung.send_signal(signal.SIGSTOP)
     job = small.hold("96M")
@@ -86,30 +63,30 @@ def test_a_holder_that_hangs_is_named_and_nothing_is_credited_until_it_is_back(s
     hung.send_signal(signal.SIGCONT)
     late.line()
     assert (job.finish(), late.finish()) == (0, 0)
-    stop_cache(hung)
-    stop_cache(good)
+    small.stop_cache(hung)
+    small.stop_cache(good)
 
 
 def test_a_deleted_or_garbled_record_comes_back_elastic(small):
-    cache = start_cache(small)
+    cache = small.start_cache()
     for damage in (os.unlink, lambda path: path.write_bytes(b"junk")):
         for path in small.ledger.glob("lease.*"):
             damage(path)
         until(lambda: sizes_mib(small) == [256])
     assert not cache.has_spoken()
     assert small.run("200M").returncode == 0
-    stop_cache(cache)
+    small.stop_cache(cache)
 
 
 def test_keep_free_shrinks_now_binds_later_holders_and_ends(small):
-    cache = start_cache(small)
+    cache = small.start_cache()
     result = small.call("keep-free", "400M")
     assert re.fullmatch(
         r"Freed 144 MiB in [\d.]+ ms; 400 MiB is free, and 400 MiB .*\n", result.stdout
     )
     assert (result.returncode, small.device()["keep_free_bytes"]) == (0, 400 * MIB)
-    stop_cache(cache)
-    cache = start_cache(small)
+    small.stop_cache(cache)
+    cache = small.start_cache()
     assert sizes_mib(small) == [112]
     job = small.enqueue("100M")
     assert "400 MiB is kept free" in job.said()
@@ -126,14 +103,14 @@ def test_keep_free_shrinks_now_binds_later_holders_and_ends(small):
     assert small.call("keep-free", "450M", "--for", "1s").returncode == 0
     until(lambda: sizes_mib(small) == [256])
     assert (small.device()["keep_free_bytes"], list(small.ledger.glob("keep.*"))) == (0, [])
-    stop_cache(cache)
+    small.stop_cache(cache)
 
 
 @pytest.mark.real_too
 def test_outside_programs_take_what_is_kept_free_with_no_further_shrink(gpu):
     total = gpu.device()["total_bytes"]
     kept = total // 2 // GIB * GIB
-    cache = start_cache(gpu, "1G", f"{total // GIB}G", "512M")
+    cache = gpu.start_cache("1G", f"{total // GIB}G", "512M")
     result = gpu.call("keep-free", f"{kept}B")
     assert result.returncode == 0, result.stderr
     assert kept <= gpu.device()["free_bytes"] < kept + 520 * MIB
@@ -142,7 +119,7 @@ def test_outside_programs_take_what_is_kept_free_with_no_further_shrink(gpu):
     assert game.ask("take", "alloc", kept - GIB) == 0
     time.sleep(0.6)  # two of the holder's looks
     assert sizes_mib(gpu) == before
-    stop_cache(cache)
+    gpu.stop_cache(cache)
 
 
 @needs_root
