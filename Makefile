@@ -27,6 +27,8 @@ bench: all
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/ledger.py
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/heap.py traces variants crowded
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/transfer.py huge_pages
+	@scripts/setup bench
+	VRAMLET_BUILD=$(BUILD) python3 -B bench/watching.py
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/kv.py
 
 # The preload also enters programs that are not instrumented, hence the link order.

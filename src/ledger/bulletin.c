@@ -18,6 +18,7 @@
 #define OLD_NS (250 * MILLISECOND)
 /* On average one post in this time, in bursts of up to OLD_NS worth. */
 #define POST_PRICE_NS MILLISECOND
+#define SKIPPED_CALLS 64
 
 static void format_path(const char *folder, const claim_name *name, char out[PATH_MAX])
 {
@@ -128,6 +129,8 @@ void bulletin_offer(bulletin *self, bulletin_owner owner, const allocator_figure
     if (!is_due && self->is_open)
         is_due = has_resized(&self->shown, now) ||
                  (self->paid_until_ns < now_ns + OLD_NS && has_drifted(self, now));
+    self->calls_to_skip =
+        !is_due && bulletin_is_outdated(self, now->of[FIGURE_LIVE_BYTES]) ? SKIPPED_CALLS : 0;
     if (!is_due)
         return;
     self->posted_ns = now_ns;

@@ -19,7 +19,8 @@ typedef struct bulletin {
     /* Live bytes in this span are near enough to what is shown. */
     uint64_t steady_start_bytes;
     uint64_t steady_span_bytes;
-    bool has_no_lease; /* offers are of no use until it is closed */
+    unsigned calls_to_skip; /* while it is out of posts, so as to spare them the clock */
+    bool has_no_lease;      /* offers are of no use until it is closed */
     bool is_open;
     int fd;
     unsigned card;
@@ -32,6 +33,17 @@ typedef struct bulletin {
 static inline bool bulletin_is_outdated(const bulletin *self, uint64_t live_bytes)
 {
     return live_bytes - self->steady_start_bytes > self->steady_span_bytes;
+}
+
+/* For a hot path: whether to make an offer. */
+static inline bool bulletin_wants_offer(bulletin *self, uint64_t live_bytes)
+{
+    if (__builtin_expect(!bulletin_is_outdated(self, live_bytes), 1))
+        return false;
+    if (!self->calls_to_skip)
+        return true;
+    self->calls_to_skip--;
+    return false;
 }
 
 /* Shows `now` if it differs enough from what is shown, or if that is old. */

@@ -62,9 +62,9 @@ typedef struct account_use {
 void account_publish(account *self, account_use use);
 
 /* For a path too hot even for that: whether live bytes have moved far, or what is held at all. */
-static inline bool account_has_news(const account *self, uint64_t live_bytes)
+static inline bool account_has_news(account *self, uint64_t live_bytes)
 {
-    return bulletin_is_outdated(&self->bulletin, live_bytes);
+    return bulletin_wants_offer(&self->bulletin, live_bytes);
 }
 
 static inline bool account_has_resized(const account *self)

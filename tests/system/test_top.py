@@ -8,7 +8,7 @@ import pytest
 from harness import DAEMON, GIB, NOBODY, is_gone, needs_root, until
 from viewers import ODD_NAME, Terminal
 
-COLOUR = re.compile(r"\x1b\[(\d+;)*[349]\d(;\d+)*m")
+COLOUR = re.compile(r"\x1b\[(\d+;)*[349][0-8](;\d+)*m")
 
 
 def top(machine, prefix=(), **more):
@@ -48,12 +48,12 @@ def test_it_follows_a_job_from_the_queue_to_its_end(host):
     assert [first.ask("try", 10 * GIB), first.ask("use", 10 * GIB)] == [0, 0]
     second = host.enqueue("1G", "--name", "second")
     terminal.showing(r"queued for 1 GiB: second")
-    terminal.showing(r"in use +▄+\n +7s ▁+█+$")
+    terminal.showing(r"in use +▄+\n +7s +▁*█+$")
     first.finish()
     terminal.showing(r"started with 1 GiB: second")
     second.finish()
     terminal.showing(r"ended after \ds: second")
-    terminal.showing(r"7s ▁*█+▁+$")
+    terminal.showing(r"7s +▁*█+▁+$")
     terminal.press("q")
     assert terminal.exit_code() == 0
     assert "vramlet top" not in terminal.screen()
@@ -171,7 +171,7 @@ def test_names_stay_text_and_wide_ones_keep_the_columns(host):
     host.hold("1G", "--name", "模型" * 30)
     host.hold("1G", "--name", ODD_NAME)
     screen = top(host).showing("3 leases")
-    assert re.search(r"^A  \\x1b\[2J\\x0a%s\\u202e {8}\w+ +running", screen, re.M)
+    assert re.search(r"^A  \\x1b\[2J\\x0a%s\\u202e {9}\w+ +running", screen, re.M)
     assert re.search(r"^B  (模型){6}模… \w+ +running", screen, re.M)
     assert top(host, env={"LC_ALL": "C"}).showing(r"^B  \?{26}~ \w+ +running").isascii()
 

@@ -1,0 +1,132 @@
+/* What publishing its figures costs an allocator, and that it never gets in its way. */
+#include "support.h"
+
+#include "heap/heap.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#define MANY_HEAPS 260
+
+static vrl_device *device;
+static vrl_heap_options options = {.struct_size = sizeof options};
+static vrl_heap *own;
+
+static int start(void **state)
+{
+    make_folder(state);
+    assert_ok(vrl_device_open("host:8G", &device));
+    assert_ok(vrl_ledger_open(device, NULL, &options.ledger));
+    options.lease = hold(options.ledger, 4 * GIB);
+    assert_ok(vrl_heap_create(device, &options, &own));
+    return 0;
+}
+
+static int end(void **state)
+{
+    vrl_heap_destroy(own);
+    vrl_ledger_close(options.ledger);
+    vrl_device_close(device);
+    return remove_folder(state);
+}
+
+#define FIGURES_TEST(test) cmocka_unit_test_setup_teardown(test, start, end)
+
+static void *allocate(uint64_t bytes)
+{
+    void *address;
+    assert_ok(vrl_heap_alloc(own, bytes, NULL, &address));
+    return address;
+}
+
+static void release(void *address)
+{
+    assert_ok(vrl_heap_free(own, address, NULL));
+}
+
+static uint64_t shown_live_bytes(void)
+{
+    vrl_listing *leases;
+    assert_ok(vrl_ledger_list(options.ledger, &leases));
+    uint64_t bytes = vrl_listing_at(leases, 0)->live_bytes;
+    vrl_listing_free(leases);
+    return bytes;
+}
+
+static void small_changes_are_not_posted_until_they_add_up(void **state)
+{
+    (void)state;
+    allocate(GIB);
+    release(allocate(GIB));
+    uint64_t paid_until_ns = own->account.bulletin.paid_until_ns;
+    for (int i = 0; i < 100000; i++)
+        release(allocate(4 * MIB));
+    assert_int_equal(own->account.bulletin.paid_until_ns, paid_until_ns);
+    for (uint64_t live_bytes = GIB; live_bytes < 2 * GIB; live_bytes += 4 * MIB) {
+        assert_in_range(shown_live_bytes(), live_bytes - 2 * GIB / 32, live_bytes);
+        allocate(4 * MIB);
+    }
+}
+
+static void wild_swings_are_posted_once_a_millisecond_and_heal(void **state)
+{
+    (void)state;
+    const uint64_t *posted_bytes = &own->account.bulletin.shown.of[FIGURE_LIVE_BYTES];
+    uint64_t posts = 0;
+    uint64_t began_ns = clock_now_ns();
+    for (int i = 0; i < 200000; i++) {
+        uint64_t before_bytes = *posted_bytes;
+        void *whole = allocate(GIB);
+        uint64_t between_bytes = *posted_bytes;
+        release(whole);
+        posts += (uint64_t)(between_bytes != before_bytes) + (*posted_bytes != between_bytes);
+    }
+    assert_in_range(posts, 200, 300 + (clock_now_ns() - began_ns) / MILLISECOND);
+
+    allocate(GIB / 2);
+    clock_sleep(20 * MILLISECOND);
+    for (int i = 0; i < 33; i++)
+        release(allocate(4 * MIB));
+    assert_in_range(shown_live_bytes(), GIB / 2, GIB / 2 + 4 * MIB);
+}
+
+static void a_descriptor_that_the_program_reused_is_left_alone(void **state)
+{
+    (void)state;
+    allocate(64 * MIB);
+    int number = own->account.bulletin.fd;
+    int other = open("/dev/null", O_RDWR | O_CLOEXEC);
+    assert_int_equal(dup2(other, number), number);
+    allocate(64 * MIB);
+    assert_int_equal(shown_live_bytes(), 128 * MIB);
+    vrl_heap_destroy(own);
+    own = NULL;
+    assert_int_equal(close(number), 0);
+    close(other);
+}
+
+static void allocators_past_the_last_place_still_work(void **state)
+{
+    (void)state;
+    vrl_heap *heaps[MANY_HEAPS];
+    for (size_t i = 0; i < COUNT_OF(heaps); i++) {
+        void *address;
+        assert_ok(vrl_heap_create(device, &options, &heaps[i]));
+        assert_ok(vrl_heap_alloc(heaps[i], 2 * MIB, NULL, &address));
+    }
+    assert_int_equal(shown_live_bytes(), 512 * MIB);
+    for (size_t i = 0; i < COUNT_OF(heaps); i++)
+        vrl_heap_destroy(heaps[i]);
+    assert_int_equal(shown_live_bytes(), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIGURES_TEST(small_changes_are_not_posted_until_they_add_up),
+        FIGURES_TEST(wild_swings_are_posted_once_a_millisecond_and_heal),
+        FIGURES_TEST(a_descriptor_that_the_program_reused_is_left_alone),
+        FIGURES_TEST(allocators_past_the_last_place_still_work),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
