@@ -89,7 +89,7 @@ vrl_status vrl_blocks_create(vrl_device *device, const vrl_blocks_options *optio
     status = open_pool(self, device, &ours);
     if (status != VRL_OK) {
         vrl_blocks_destroy(self);
-        return status;
+        return status; /* NOLINT(clang-analyzer-unix.Malloc): it cannot have forked meanwhile */
     }
     publish(self);
     *out = self;
