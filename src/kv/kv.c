@@ -16,13 +16,17 @@ static void add_new_blocks(vrl_kv *self)
         vacancy_add(&self->pages.blocks, self->end_id++);
 }
 
-/* Unused prefixes are live, as a cache's entries are, and hits are counted in tokens. */
-static void publish(vrl_kv *self)
+/* Unused prefixes are live, as a cache's entries are. */
+static uint64_t live_bytes(const vrl_kv *self)
 {
     uint64_t filled_blocks = self->end_id - 1 - self->pages.blocks.count;
+    return filled_blocks * self->store.layout.block_stride * self->store.layers;
+}
+
+void kv_publish(vrl_kv *self)
+{
     account_publish(&self->store.account,
-                    (account_use){.live_bytes = filled_blocks * self->store.layout.block_stride *
-                                                self->store.layers,
+                    (account_use){.live_bytes = live_bytes(self),
                                   .is_cache = true,
                                   .hits = self->stats.hit_tokens,
                                   .misses = self->stats.prompt_tokens - self->stats.hit_tokens});
@@ -57,7 +61,7 @@ vrl_status vrl_kv_create(vrl_device *device, const vrl_kv_options *options, vrl_
     self->stats.target_bytes = layout->layer_stride * self->store.layers;
     self->end_id = 1;
     add_new_blocks(self);
-    publish(self);
+    kv_publish(self);
     *out = self;
     return VRL_OK;
 }
@@ -94,7 +98,9 @@ vrl_status kv_lock(vrl_kv *self)
 
 vrl_status kv_unlock(vrl_kv *self, vrl_status status)
 {
-    publish(self);
+    account *own = &self->store.account;
+    if (account_has_news(own, live_bytes(self)) || account_has_resized(own))
+        kv_publish(self);
     pthread_mutex_unlock(&self->mutex);
     return status;
 }
@@ -239,5 +245,6 @@ vrl_status vrl_kv_read_stats(vrl_kv *kv, vrl_kv_stats *out)
     stats->held_bytes = kv->store.account.held_bytes;
     stats->metadata_bytes = sizeof *kv + kv->pages.memory_bytes + tenure_bytes(&kv->pages.tenure);
     stats->sequences = kv->sequences.count - kv->vacant.count;
+    kv_publish(kv);
     return kv_unlock(kv, sized_write(out, stats, sizeof *stats, "vrl_kv_stats"));
 }

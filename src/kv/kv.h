@@ -49,6 +49,9 @@ vrl_status kv_unlock(vrl_kv *self, vrl_status status);
 
 /* The rest need the lock. */
 
+/* Unlocking does it too, but only for a change of size or of live bytes. Hits count in tokens. */
+void kv_publish(vrl_kv *self);
+
 vrl_status kv_find(vrl_kv *self, vrl_sequence id, bool must_be_on_device, sequence **out);
 vrl_status kv_check_stream(vrl_kv *self);
 

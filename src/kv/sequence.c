@@ -142,6 +142,7 @@ vrl_status vrl_kv_open(vrl_kv *kv, const vrl_kv_prompt *prompt, vrl_sequence *ou
     own->length = own->committed = own->pages.count * kv->pages.block_tokens;
     kv->stats.prompt_tokens += ours.count;
     kv->stats.hit_tokens += own->length;
+    kv_publish(kv);
     *out = own->id;
     if (out_hit_tokens)
         *out_hit_tokens = own->length;
