@@ -154,6 +154,7 @@ const char *short_size(uint64_t bytes, char out[VRL_SIZE_TEXT_BYTES])
     for (; amount >= 999.5; unit++)
         amount /= 1024;
     int decimals = *unit == 'B' || amount >= 99.95 ? 0 : 1;
-    snprintf(out, VRL_SIZE_TEXT_BYTES, "%.*f%c", decimals, amount, *unit);
+    /* A half goes up, as in the other views, where printf would take it to the even digit. */
+    snprintf(out, VRL_SIZE_TEXT_BYTES, "%.*f%c", decimals, amount + 1e-9, *unit);
     return out;
 }

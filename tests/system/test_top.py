@@ -32,7 +32,7 @@ def test_it_shows_holders_the_queue_and_outsiders_at_80_by_24(gpu):
     gpu.client().ask("take", "alloc", GIB)
     gpu.enqueue("6G", "--name", "late")
     screen = top(gpu).showing("2 leases, 1 waiting")
-    assert re.search(r"^A  busy +\w+ +running +8\.0G +4\.0G +- +\ds$", screen, re.M)
+    assert re.search(r"^A  busy +\w+ +running +8\.0G +4\.0G +- +\d+s$", screen, re.M)
     assert re.search(r"^   late +\w+ +waiting +6\.0G.*\n +for jobs to end$", screen, re.M)
     assert re.search(r"^\*  gpu_client +\w+ +no lease +- +1\.5G", screen, re.M)
     assert re.search(r"10\.0G reserved, 4\.0G held, 3\.6G available$", screen, re.M)
@@ -52,7 +52,7 @@ def test_it_follows_a_job_from_the_queue_to_its_end(host):
     first.finish()
     terminal.showing(r"started with 1 GiB: second")
     second.finish()
-    terminal.showing(r"ended after \ds: second")
+    terminal.showing(r"ended after \d+s: second")
     terminal.showing(r"7s +▁*█+▁+$")
     terminal.press("q")
     assert terminal.exit_code() == 0

@@ -1,0 +1,61 @@
+// A panel for each device.
+const panels = new Map(); // by UUID
+
+function makePanel(device) {
+  const root = document.getElementById("device").content.firstElementChild.cloneNode(true);
+  const panel = {
+    root,
+    device,
+    points: [],
+    colours: new Map(),
+    find: (selector) => root.querySelector(selector)
+  };
+  const seconds = [60, 180].find((span) => samples.length <= span) ?? 600;
+  panel.find(".span").value = seconds;
+  root.setAttribute("aria-label", visible(device.name || device.uuid));
+  wireTimeline(panel);
+  wireKeepFree(panel);
+  return panel;
+}
+
+function drawPanel(panel) {
+  const {device} = panel;
+  const held = sum(device.leases, "held_bytes");
+  const size = sizeText(device.total_bytes) + (device.unified ? " unified" : "");
+  const heldPercent = Math.round((100 * held) / device.reserved_bytes);
+  const asked = sum(device.queue, "budget_bytes");
+  const choice = /^host:\w+$/.test(device.uuid) ? `--gpu ${device.uuid} ` : "";
+  const texts = {
+    ".name": visible(device.name || device.uuid),
+    ".uuid": device.name ? `${visible(device.uuid)} · ${size}` : size,
+    ".reserved": sizeText(device.reserved_bytes),
+    ".capacity": `of ${sizeText(device.capacity_bytes)}`,
+    ".held": sizeText(held),
+    ".held-share": device.reserved_bytes ? `${heldPercent}% of reserved` : "by leases",
+    ".available": sizeText(device.available_bytes),
+    ".waiting": `${device.queue.length}`,
+    ".asked": asked ? `for ${sizeText(asked)}` : "the queue is empty",
+    ".kept": device.keep_free_bytes ? `${sizeText(device.keep_free_bytes)} is kept free.` : "",
+    ".nobody code": `vramlet run ${choice}--vram 25% -- sleep 60`,
+  };
+  for (const [selector, text] of Object.entries(texts)) setText(panel.find(selector), text);
+  drawTimeline(panel);
+  drawTables(panel);
+}
+
+// A panel is never moved, since that would take the focus from its form.
+function drawDevices(devices) {
+  for (const [uuid, panel] of panels) {
+    if (devices.some((device) => device.uuid === uuid)) continue;
+    panel.root.remove();
+    panels.delete(uuid);
+  }
+  for (const device of devices) {
+    if (!panels.has(device.uuid)) {
+      panels.set(device.uuid, makePanel(device));
+      document.getElementById("devices").append(panels.get(device.uuid).root);
+    }
+    drawPanel(Object.assign(panels.get(device.uuid), {device}));
+  }
+  document.getElementById("no-device").hidden = devices.length > 0;
+}
