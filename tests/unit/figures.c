@@ -3,7 +3,6 @@
 
 #include "heap/heap.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #define MANY_HEAPS 260
@@ -95,14 +94,12 @@ static void a_descriptor_that_the_program_reused_is_left_alone(void **state)
     (void)state;
     allocate(64 * MIB);
     int number = own->account.bulletin.fd;
-    int other = open("/dev/null", O_RDWR | O_CLOEXEC);
-    assert_int_equal(dup2(other, number), number);
+    assert_int_equal(dup2(STDERR_FILENO, number), number);
     allocate(64 * MIB);
     assert_int_equal(shown_live_bytes(), 128 * MIB);
     vrl_heap_destroy(own);
     own = NULL;
     assert_int_equal(close(number), 0);
-    close(other);
 }
 
 static void allocators_past_the_last_place_still_work(void **state)
