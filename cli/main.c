@@ -9,6 +9,8 @@ static const char usage[] =
     "\n"
     "  run        wait for room, then run a program within a budget\n"
     "  status     show who holds what, and who waits\n"
+    "  top        the same, live in a terminal\n"
+    "  serve      the same, as a dashboard, an HTTP API and metrics\n"
     "  cancel     drop a waiter, or end a running job\n"
     "  park       move a job's memory to host RAM, and lend its VRAM\n"
     "  wake       bring it back\n"
@@ -25,7 +27,8 @@ static const struct {
 } commands[] = {{"run", command_run},       {"status", command_status},
                 {"cancel", command_cancel}, {"park", command_park},
                 {"wake", command_wake},     {"keep-free", command_keep_free},
-                {"replay", command_replay}, {"doctor", command_doctor}};
+                {"replay", command_replay}, {"doctor", command_doctor},
+                {"top", command_top},       {"serve", command_serve}};
 
 int main(int argc, char **argv)
 {
