@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 
 file(STRINGS include/vramlet/base.h version_line REGEX "^#define VRL_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
+include(packaging/cmake/compiler.cmake)
 project(vramlet VERSION ${version} LANGUAGES C ASM)
 
 option(VRAMLET_TESTS "Build the tests, the test driver, the benchmarks and the examples" ON)
@@ -36,20 +37,7 @@ if(VRAMLET_SANITIZE)
   add_link_options(-fsanitize=${VRAMLET_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-find_path(XXHASH_INCLUDE xxhash.h)
-find_path(JANSSON_INCLUDE jansson.h)
-# Static where possible: `vramlet run` starts sooner, and needs nothing installed beside it.
-find_library(JANSSON_LIBRARY NAMES libjansson.a jansson)
-find_path(EVENT_INCLUDE event2/http.h)
-find_library(EVENT_LIBRARY NAMES libevent.a event)
-find_path(CURSES_INCLUDE curses.h PATH_SUFFIXES ncursesw)
-find_library(CURSES_LIBRARY NAMES libncursesw.a ncursesw)
-find_library(TERMINFO_LIBRARY NAMES libtinfo.a tinfo) # some systems have it inside ncursesw
-if(NOT XXHASH_INCLUDE OR NOT JANSSON_LIBRARY OR NOT EVENT_INCLUDE OR NOT CURSES_INCLUDE)
-  message(FATAL_ERROR "xxHash, Jansson, libevent and ncursesw are needed "
-                      "(libxxhash-dev, libjansson-dev, libevent-dev, libncurses-dev)")
-endif()
+include(packaging/cmake/dependencies.cmake)
 
 # The library with its internal names, for the command, the preload and the tests.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
@@ -65,7 +53,7 @@ function(export_through target map)
 endfunction()
 
 add_library(vramlet SHARED $<TARGET_OBJECTS:core>)
-target_include_directories(vramlet PUBLIC include)
+target_include_directories(vramlet PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(vramlet PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(vramlet PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE C)
 export_through(vramlet ${PROJECT_SOURCE_DIR}/src/libvramlet.map)
@@ -90,6 +78,8 @@ target_compile_definitions(command PRIVATE NCURSES_WIDECHAR=1)
 target_link_libraries(command PRIVATE core ${JANSSON_LIBRARY} ${EVENT_LIBRARY} ${CURSES_LIBRARY}
                       $<$<BOOL:${TERMINFO_LIBRARY}>:${TERMINFO_LIBRARY}> ${CMAKE_DL_LIBS})
 set_target_properties(command PROPERTIES OUTPUT_NAME vramlet)
+
+include(packaging/cmake/install.cmake)
 
 if(VRAMLET_PYTHON)
   add_subdirectory(python)

@@ -1,5 +1,3 @@
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-
 # The limited API, so that one build serves every later Python.
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(native MODULE ${native_sources})
@@ -31,4 +29,5 @@ if(SKBUILD)
   # The command itself, with no launcher to start Python first. It looks in ../lib for the preload.
   install(TARGETS command DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(TARGETS vramlet-preload vramlet-park DESTINATION ${SKBUILD_DATA_DIR}/lib)
+  install_notices(${SKBUILD_METADATA_DIR}/licenses)
 endif()

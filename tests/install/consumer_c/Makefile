@@ -1,0 +1,3 @@
+consumer: main.c
+	$(CC) -std=c11 -Wall -Wextra -Wpedantic -Werror $< -o $@ $(shell pkgconf --cflags --libs vramlet) \
+	    -Wl,-rpath,$(shell pkgconf --variable=libdir vramlet)
