@@ -12,7 +12,6 @@
 
 /* A process that takes longer than it may to come to rest is stopped. */
 #define SHUT_TIMEOUT_NS (PARLEY_REST_NS + 2 * SECOND)
-#define BEAT_NS SECOND
 /* After a hindrance, other jobs are asked first for this long. */
 #define BACK_OFF_NS (5 * SECOND)
 #define HINDRANCE_SHOWN_NS MINUTE
@@ -79,8 +78,6 @@ void parking_publish(warden *self, bool has_shrunk)
     own->park_after_ns = self->is_unified  ? INT64_MAX
                          : self->hindrance ? self->hindered_ns + BACK_OFF_NS
                                            : 0;
-    if (now_ns - own->heartbeat_ns >= BEAT_NS)
-        own->heartbeat_ns = now_ns;
     bool is_away = self->is_parked;
     for (unsigned i = 0; i < own->count; i++) {
         own->cards[i].movable_bytes = min_u64(sum.cards[i].movable_bytes, VRL_MAX_BYTES);

@@ -52,7 +52,9 @@ static void answer_mail(supervisor *self)
 
 static void keep_lease(supervisor *self)
 {
-    const claim *own = self->lease->claim;
+    claim *own = self->lease->claim;
+    if (own->flags & CLAIM_PARKABLE) /* others count on it to park only while it is heard */
+        own->heartbeat_ns = clock_now_ns();
     bool has_shrunk = own->flags & CLAIM_TALLIED && self->ticks % TICKS_PER_READING == 0 &&
                       meter_read(&self->meter, self->lease);
     uint64_t age_ns = clock_now_ns() + own->lease_ns - own->expiry_ns;

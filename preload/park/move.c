@@ -10,7 +10,6 @@
 #include "device/cuda/backend.h"
 #include "device/host/pages.h"
 #include "device/host/system.h"
-#include "transfer/copier.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -78,28 +77,11 @@ static void close_window(void *unused, void *record)
     one->owns_window = false;
 }
 
-static char *touch_start;
-static void touch_part(void *context, size_t index)
-{
-    vrl_copy *parts = context;
-    pages_touch(parts[index].to, parts[index].bytes);
-}
-
 static void send_batch(move *self)
 {
     if (self->status == VRL_OK && self->direction == VRL_TO_HOST && self->batch.count) {
         self->status = system_check_room(self->left_bytes);
         self->left_bytes -= self->batch_bytes;
-        if (getenv("PRETOUCH")) {
-            ARRAY(vrl_copy) parts = {0};
-            for (size_t i = 0; i < self->batch.count; i++)
-                for (uint64_t at = 0; at < self->batch.items[i].bytes; at += 2 * MIB)
-                    (void)ARRAY_PUSH(
-                        &parts, (vrl_copy){(char *)self->batch.items[i].to + at, NULL, 2 * MIB});
-            crew_share(self->copier->workers, touch_part, parts.items, parts.count);
-            free(parts.items);
-            (void)touch_start;
-        }
     }
     if (self->status == VRL_OK)
         self->status = vrl_copy_batch(self->copier, self->direction, self->batch.items,
