@@ -58,27 +58,26 @@ def park_rates(folder: Path) -> None:
 
 
 def gate_cost(folder: Path) -> None:
-    """Each kind has two processes, since processes differ. All take turns on one core."""
+    """Each kind has three processes, since processes differ. All take turns on one core."""
     kinds = {
-        "plain": [Job(folder, workload("serve.py", "0", None), {}) for _ in range(2)],
-        "capped": [server(folder, 0) for _ in range(2)],
-        "parkable": [server(folder, 0, "--parkable") for _ in range(2)],
+        "plain": [Job(folder, workload("serve.py", "0", None), {}) for _ in range(3)],
+        "parkable": [server(folder, 0, "--parkable") for _ in range(3)],
     }
-    jobs = [job for pair in kinds.values() for job in pair]
+    jobs = [job for each in kinds.values() for job in each]
     warm_up(jobs, "launch")
     for job in jobs:
         pid = job.process.pid
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        for each in (pid, *map(int, children)):
-            os.sched_setaffinity(each, {max(os.sched_getaffinity(0))})
+        for process in (pid, *map(int, children)):
+            os.sched_setaffinity(process, {max(os.sched_getaffinity(0))})
     times: dict[Job, list[float]] = {job: [] for job in jobs}
     shuffler = random.Random(0)
     for _ in range(40):
         for job in shuffler.sample(jobs, len(jobs)):
             times[job].append(float(ask(job, "launch")) / 2000 * 1e9)
     launches = {name: [statistics.median(times[job]) for job in kinds[name]] for name in kinds}
-    for name, pair in launches.items():
-        report(f"a launch from PyTorch, {name}: {pair[0]:.0f} and {pair[1]:.0f} ns")
+    for name, each in launches.items():
+        report(f"a launch from PyTorch, {name}: {', '.join(f'{ns:.0f}' for ns in each)} ns")
     cost = sum(launches["parkable"]) / sum(launches["plain"]) - 1
     report(f"the gate adds {cost:+.2%}", "2%", cost <= 0.02)
     for job in jobs:

@@ -115,7 +115,7 @@ void accounts_each(void (*visit)(account *each, void *context), void *context)
             visit(&accounts[i], context);
 }
 
-uint64_t account_publish(const account *self)
+uint64_t account_restate(const account *self)
 {
     uint64_t bytes = total_bytes(self);
     jobs_force(self->uuid, bytes);

@@ -51,7 +51,7 @@ account *account_find(const char *uuid);
 void accounts_each(void (*visit)(account *each, void *context), void *context);
 
 /* Tells the jobs what it holds now, and returns that. */
-uint64_t account_publish(const account *self);
+uint64_t account_restate(const account *self);
 /* Has the driver release what it caches unused. */
 void account_trim(const account *self);
 

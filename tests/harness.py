@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import json
 import os
 import select
@@ -106,6 +107,7 @@ class Machine:
         self.ledger = folder / "ledger"
         self.vramlet = BUILD / "vramlet"
         self.processes = []
+        self.log_numbers = itertools.count()
         ours = ("VRAMLET_", "FAKE_GPU_", "CUDA_VISIBLE_DEVICES")
         self.env = {name: text for name, text in os.environ.items() if not name.startswith(ours)}
         self.env |= {"VRAMLET_DIR": str(self.ledger), "VRAMLET_CONFIG": str(folder / "settings")}
@@ -128,10 +130,11 @@ class Machine:
         self.vramlet = shutil.copy(self.vramlet, self.folder)
 
     def start(self, *command, env=None, **options):
-        log = self.folder / f"log{len(self.processes)}"
+        log = self.folder / f"log{next(self.log_numbers)}"
         command = [str(word) if isinstance(word, Path | int) else word for word in command]
-        self.processes.append(Process(command, log, env=self.env | (env or {}), **options))
-        return self.processes[-1]
+        process = Process(command, log, env=self.env | (env or {}), **options)
+        self.processes.append(process)
+        return process
 
     def call(self, *arguments, env=None, **options):
         return subprocess.run(

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MULTICAST_WORDS 5
+#define BINDING_WORDS 5
 
 static const char *const query_prefixes[] = {"cuCoredump",
                                              "cuCtxGet",
@@ -29,8 +29,10 @@ static const char *const query_prefixes[] = {"cuCoredump",
                                              "cuEventElapsedTime",
                                              "cuEventQuery",
                                              "cuEventSynchronize",
+                                             "cuFuncGetName",
                                              "cuGet",
                                              "cuInit",
+                                             "cuKernelGetName",
                                              "cuLogs",
                                              "cuMemGetAllocationGranularity",
                                              "cuMemGetInfo",
@@ -136,11 +138,11 @@ static cu_result describe_handle(driver_call *call)
     return call_forward(call);
 }
 
-/* Its versions have the handle or the address at different places, with the size after an address.
+/* These calls have the handle or the address at different places, with the size after an address.
  */
-static cu_result bind_multicast(driver_call *call)
+static cu_result bind_for_peers(driver_call *call)
 {
-    for (size_t i = 1; i < MULTICAST_WORDS; i++) {
+    for (size_t i = 1; i < BINDING_WORDS; i++) {
         movable_fix(call->words[i], call->words[i + 1], STAYS_SHARED);
         call->words[i] = movable_real_handle(call->words[i], STAYS_SHARED);
     }
@@ -181,12 +183,13 @@ static const struct {
     call_handler handler;
 } handlers[] = {{"cuInit", initialise},
                 {"cuDevicePrimaryCtxRetain", retain_primary},
-                {"cuStreamBeginCapture", begin_capture},
+                {"cuStreamBegin", begin_capture},
                 {"cuStreamEndCapture", end_capture},
                 {"cuStreamDestroy", destroy_stream},
                 {"cuMemSetAccess", set_access},
                 {"cuMemGetAllocationPropertiesFromHandle", describe_handle},
-                {"cuMulticastBind", bind_multicast},
+                {"cuMulticastBind", bind_for_peers},
+                {"cuLogicalEndpointBind", bind_for_peers},
                 {"cuMemGetHandleForAddressRange", export_range},
                 {"cuIpcGetMemHandle", share_linear},
                 {"cuMemMapArrayAsync", map_array}};

@@ -108,6 +108,7 @@ static void *control(void *unused)
 {
     (void)unused;
     link_state self = {.fd = -1, .heard_ns = clock_now_ns()};
+    gate_open_lanes();
     for (;;) {
         eventfd_t ignored;
         if (private_is_open(nudge_fd))

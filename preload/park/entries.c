@@ -104,14 +104,16 @@ cu_result entries_enter(WORDS(PARAMETER), double real0, double real1, double num
     entry *self = &entries[(size_t)number];
     if (!self->function)
         find_export((size_t)number);
-    driver_call call = {self->function, {WORDS(ARGUMENT)}, {real0, real1}};
-    if (!call.function)
+    void *function = self->function;
+    if (!function)
         return CU_E_NOT_INITIALIZED;
     call_handler handler = self->handler;
     call_kind kind = self->kind;
     if (kind != CALL_QUERY)
         gate_enter(kind);
-    cu_result result = handler ? handler(&call) : call_forward(&call);
+    cu_result result = handler
+                           ? handler(&(driver_call){function, {WORDS(ARGUMENT)}, {real0, real1}})
+                           : ((any_function)function)(WORDS(ARGUMENT), real0, real1);
     if (kind != CALL_QUERY)
         gate_leave();
     return result;

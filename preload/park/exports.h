@@ -16,7 +16,7 @@
 #define GATED_EXPORTS(X) \
     X(cuInit, ) \
     X(cuLaunch, ) X(cuLaunchGrid, ) X(cuLaunchGridAsync, ) \
-    WITH_PTSZ(X, cuLaunchKernel) WITH_PTSZ(X, cuLaunchKernelEx) WITH_PTSZ(X, cuLaunchHostFunc) \
+    WITH_PTSZ(X, cuLaunchKernel) WITH_PTSZ(X, cuLaunchKernelEx) WITH_V2_PTSZ(X, cuLaunchHostFunc) \
     WITH_PTSZ(X, cuLaunchCooperativeKernel) X(cuLaunchCooperativeKernelMultiDevice, ) \
     WITH_PTDS(X, cuMemcpy) WITH_PTSZ(X, cuMemcpyAsync) \
     WITH_PTDS(X, cuMemcpyPeer) WITH_PTSZ(X, cuMemcpyPeerAsync) \
@@ -27,13 +27,15 @@
     COPY_AND_ASYNC(X, HtoA) COPY_AND_ASYNC(X, AtoH) COPY_AND_ASYNC(X, 2D) COPY_AND_ASYNC(X, 3D) \
     COPY(X, DtoA) COPY(X, AtoD) COPY(X, AtoA) COPY(X, 2DUnaligned) \
     FILL(X, D8) FILL(X, D16) FILL(X, D32) FILL(X, D2D8) FILL(X, D2D16) FILL(X, D2D32) \
-    WITH_PTSZ(X, cuMemBatchDecompressAsync) \
+    WITH_PTSZ(X, cuMemBatchDecompressAsync) WITH_PTSZ(X, cuFabricCpyBatchAsync) \
     WITH_V2_PTSZ(X, cuStreamWaitValue32) WITH_V2_PTSZ(X, cuStreamWaitValue64) \
     WITH_V2_PTSZ(X, cuStreamWriteValue32) WITH_V2_PTSZ(X, cuStreamWriteValue64) \
     WITH_V2_PTSZ(X, cuStreamBatchMemOp) \
     WITH_V2_PTSZ(X, cuStreamBeginCapture) WITH_PTSZ(X, cuStreamBeginCaptureToGraph) \
-    WITH_PTSZ(X, cuStreamEndCapture) WITH_V2(X, cuStreamDestroy) \
-    WITH_V2(X, cuGraphAddNode) X(cuGraphNodeSetParams, ) X(cuGraphExecNodeSetParams, ) \
+    WITH_PTSZ(X, cuStreamBeginCaptureToCig) WITH_PTSZ(X, cuStreamBeginRecaptureToGraph) \
+    WITH_PTSZ(X, cuStreamEndCaptureToCig) WITH_PTSZ(X, cuStreamEndCapture) WITH_V2(X, cuStreamDestroy) \
+    WITH_V2(X, cuGraphAddNode) X(cuGraphAddNode_v3, ) WITH_V2(X, cuGraphNodeSetParams) \
+    X(cuGraphExecNodeSetParams, ) \
     X(cuGraphAddMemcpyNode, ) X(cuGraphMemcpyNodeSetParams, ) X(cuGraphExecMemcpyNodeSetParams, ) \
     X(cuGraphAddMemsetNode, ) X(cuGraphMemsetNodeSetParams, ) X(cuGraphExecMemsetNodeSetParams, ) \
     X(cuGraphAddBatchMemOpNode, ) X(cuGraphBatchMemOpNodeSetParams, ) \
@@ -43,6 +45,7 @@
     X(cuMemSetAccess, ) X(cuMemGetAccess, ) X(cuMemAddressFree, ) \
     X(cuMemGetAllocationPropertiesFromHandle, ) WITH_PTSZ(X, cuMemMapArrayAsync) \
     WITH_V2(X, cuMulticastBindMem) WITH_V2(X, cuMulticastBindAddr) \
+    X(cuLogicalEndpointBindMem, ) X(cuLogicalEndpointBindAddr, ) \
     X(cuTexObjectCreate, ) X(cuTexRefSetAddress_v2, ) X(cuTexRefSetAddress2D_v3, ) \
     X(cuTensorMapEncodeTiled, ) X(cuTensorMapEncodeIm2col, ) X(cuTensorMapEncodeIm2colWide, ) \
     X(cuTensorMapReplaceAddress, )

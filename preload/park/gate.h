@@ -24,6 +24,9 @@ void gate_leave(void);
 
 /* The rest is for the control thread. */
 
+/* Once. It makes passing cheaper, where the kernel allows. */
+void gate_open_lanes(void);
+
 gate_state gate_read(void);
 void gate_set(gate_state state);
 

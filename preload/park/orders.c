@@ -33,7 +33,7 @@ static void begin_move(account *each, void *unused)
 {
     (void)unused;
     each->in_flight++;
-    account_publish(each);
+    account_restate(each);
 }
 
 static void end_move(account *each, void *unused)
@@ -41,7 +41,7 @@ static void end_move(account *each, void *unused)
     (void)unused;
     each->in_flight--;
     account_reconcile(each);
-    account_publish(each);
+    account_restate(each);
 }
 
 static vrl_status move_with_accounts(vrl_status (*move)(void))
@@ -81,7 +81,7 @@ static void take_stock(account *each, void *closure)
         sub_or_zero(each->tracked_bytes[CHARGE_LISTED] + linear_unused_bytes(each->ordinal),
                     sums.movable_bytes + sums.away_bytes + sums.fixed_bytes);
     card->staying_bytes = sums.fixed_bytes + managed_bytes + drivers_bytes;
-    card->is_charged = account_publish(each) > 0;
+    card->is_charged = account_restate(each) > 0;
     report->stays |=
         sums.stays | (managed_bytes ? STAYS_MANAGED : 0) | (drivers_bytes ? STAYS_WITH_DRIVER : 0);
 }

@@ -61,8 +61,24 @@ def test_the_preload_exports_only_what_it_replaces():
     assert exports("libvramlet-preload.so") == {"dlsym", *re.findall(r"X\((\w+),", hooked)}
 
 
+def test_a_linked_program_finds_a_gate_for_each_launch_copy_and_fill():
+    headers = [folder / "cuda.h" for folder in HEADER_FOLDERS if (folder / "cuda.h").exists()]
+    if not headers:
+        pytest.skip("it needs cuda.h; see VRAMLET_NVIDIA_HEADERS")
+    gated = exports("libvramlet-park.so")
+    assert gated > exports("libvramlet-preload.so")
+    work = r"CUresult +(cu(?:Launch|Memcpy|Memset|GraphLaunch|Stream\w*(?:Value|MemOp|Begin))\w*)"
+    for defines in ((), ("-DCUDA_API_PER_THREAD_DEFAULT_STREAM",)):
+        text = output_of("cc", "-E", "-P", "-DCUDA_ENABLE_DEPRECATED", *defines, headers[0])
+        declared = set(re.findall(work, text))
+        assert len(declared) > 50
+        assert declared - gated == set()
+
+
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer links its own runtime")
-@pytest.mark.parametrize("library", ["libvramlet.so", "libvramlet-preload.so"])
+@pytest.mark.parametrize(
+    "library", ["libvramlet.so", "libvramlet-preload.so", "libvramlet-park.so"]
+)
 def test_the_libraries_need_only_libc(library):
     needed = set(re.findall(r"NEEDED.*\[(.*?)\.so", output_of("readelf", "-d", BUILD / library)))
     assert "libc" in needed
