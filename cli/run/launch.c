@@ -50,7 +50,8 @@ static bool is_found_above_link(const char *own, const char *place, const char *
 }
 
 /* The places are relative to the command, so that an installation can be moved, and never takes
- * the preload of another. The first is a build folder's, and the second comes from install.cmake. */
+ * the preload of another. The first is a build folder's, and the second comes from install.cmake.
+ */
 static vrl_status find_preload(const char *name, char out[PATH_MAX])
 {
     char own[PATH_MAX] = "";

@@ -79,7 +79,9 @@ def types_reached(corpus: Element, functions: list[Element]) -> list[Element]:
             if name in types and name not in reached:
                 reached[name] = types[name]
                 pending.append(types[name])
-    return sorted(reached.values(), key=lambda each: (each.tag, each.get("name", ""), each.get("id")))
+    return sorted(
+        reached.values(), key=lambda each: (each.tag, each.get("name", ""), each.get("id"))
+    )
 
 
 def read_abi(library: Path, include: Path) -> Element:

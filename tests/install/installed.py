@@ -27,11 +27,12 @@ def output_of(*command, **options):
 
 def copy_source(folder):
     """Once the copy is deleted, whatever was installed from it must stand alone."""
-    listed = output_of("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT)
-    for name in listed.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
+    folder.mkdir(exist_ok=True)
+    for path in ROOT.iterdir():
+        if path.is_file() and path.name != ".git":
+            shutil.copy(path, folder)
+        elif not path.name.startswith((".", "build")):
+            shutil.copytree(path, folder / path.name)
     return folder
 
 
@@ -63,7 +64,9 @@ CONSUMERS = {"c": "2 GiB reserved, 8 GiB available", "cxx": f"vramlet {VERSION} 
 
 
 def copy_consumer(host, language):
-    project = Path(shutil.copytree(ROOT / f"tests/install/consumer_{language}", host.folder / "own"))
+    project = Path(
+        shutil.copytree(ROOT / f"tests/install/consumer_{language}", host.folder / "own")
+    )
     if language == "c":
         shutil.copy(ROOT / "examples/reserve.c", project / "main.c")
     return project

@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-
 from installed import (
     CONSUMERS,
     JOBS,
@@ -113,7 +112,7 @@ def test_pkg_config_names_the_preloads_folder(prefixes, gpu):
 
 def test_cmake_refuses_it_to_a_project_that_needs_a_later_version(prefixes, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.18)\nproject(later C)\nfind_package(vramlet 99 REQUIRED)\n"
+        "cmake_minimum_required(VERSION 3.18)\nproject(later C)\nfind_package(vramlet 9 REQUIRED)\n"
     )
     refused = attempt("cmake", ".", f"-DCMAKE_PREFIX_PATH={prefixes / 'plain'}", cwd=tmp_path)
     assert refused.returncode != 0

@@ -10,8 +10,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from harness import NOBODY, PROGRAMS, ROOT, unshared, until
 from installed import (
     CONSUMERS,
     VERSION,
@@ -21,6 +19,8 @@ from installed import (
     check_pkg_config_project,
     output_of,
 )
+
+from harness import NOBODY, PROGRAMS, ROOT, unshared, until
 
 PACKAGES = ("vramlet", "libvramlet0", "libvramlet-dev")
 LIBRARIES = Path("/usr/lib", output_of("cc", "-dumpmachine").strip())
@@ -147,7 +147,9 @@ class TestInstalled:
         os.chown(runtime, user.pw_uid, user.pw_gid)
         driver = shutil.copytree(PROGRAMS / "driver", gpu.folder / "driver")
         env = {"XDG_RUNTIME_DIR": str(runtime), "LD_LIBRARY_PATH": str(driver), "PATH": "/usr/bin"}
-        become = f"setpriv --reuid {user.pw_uid} --regid {user.pw_gid} --clear-groups --no-new-privs"
+        become = (
+            f"setpriv --reuid {user.pw_uid} --regid {user.pw_gid} --clear-groups --no-new-privs"
+        )
         script = f"/sbin/ip link set lo up; exec {become} {service['ExecStart']}"
         server = gpu.start(*unshared("--net"), "sh", "-ec", script, env=env)
         until(lambda: "serving on" in server.said() or server.poll() is not None)

@@ -9,9 +9,9 @@ import shutil
 import subprocess
 
 import pytest
+from installed import output_of
 
 from harness import BUILD, PATIENCE_SECONDS, ROOT
-from installed import output_of
 
 PAGE = (ROOT / "packaging/vramlet.1.scd").read_text()
 COMPLETIONS = ROOT / "packaging/completions"
@@ -117,7 +117,9 @@ def test_the_man_page_has_each_subcommand_with_its_options():
 
 
 def test_the_man_page_has_each_setting():
-    keys = set(re.findall(r'strcasecmp\(key, "(\w+)"', (ROOT / "src/ledger/settings.c").read_text()))
+    keys = set(
+        re.findall(r'strcasecmp\(key, "(\w+)"', (ROOT / "src/ledger/settings.c").read_text())
+    )
     assert keys - set(re.findall(r"\*(\w+)\*", PAGE)) == {"version"}
 
 

@@ -7,9 +7,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from installed import JOBS, VERSION, attempt, check_jobs, copy_source, output_of
 
 from harness import ROOT
-from installed import JOBS, VERSION, attempt, check_jobs, copy_source, output_of
 
 BUILDING = os.environ | {"CMAKE_BUILD_PARALLEL_LEVEL": JOBS}
 HEADERS = {
@@ -67,10 +67,11 @@ def test_the_wheel_installs_with_no_index_runs_jobs_and_leaves_nothing(gpu, whee
     assert not list(environment.rglob("*vramlet*"))
 
 
-def test_the_wheel_installs_into_a_target_folder(gpu, wheel):
-    target = gpu.folder / "target"
-    output_of(sys.executable, "-m", "pip", "install", "--no-index", "--target", target, wheel)
-    check_jobs(gpu, target / "bin/vramlet", target / "lib")
+def test_the_wheel_installs_into_a_prefix(gpu, wheel):
+    prefix = gpu.folder / "prefix"
+    output_of(sys.executable, "-m", "pip", "install", "--no-index", "--prefix", prefix, wheel)
+    (command,) = prefix.rglob("bin/vramlet")  # Debian's Python adds "local"
+    check_jobs(gpu, command, command.parents[1] / "lib")
 
 
 def test_the_wheel_serves_later_pythons_and_needs_only_libc(wheel, tmp_path):
