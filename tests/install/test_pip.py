@@ -125,7 +125,7 @@ def test_only_the_missing_package_is_named(tmp_path, package):
     assert advice_in(attempt("cmake", "-S", ROOT, "-B", tmp_path / "build", *options)) == [package]
 
 
-def test_a_missing_compiler_is_named(tmp_path):
-    options = (f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=ONLY")
-    failed = attempt(shutil.which("cmake"), "-S", ROOT, "-B", tmp_path, *options, env={})
+@pytest.mark.parametrize("env", [{}, {"CC": "gcc -pthread"}], ids=["by hand", "as under pip"])
+def test_a_missing_compiler_is_named(tmp_path, env):
+    failed = attempt(shutil.which("cmake"), "-S", ROOT, "-B", tmp_path, env=env | {"PATH": ""})
     assert advice_in(failed) == ["build-essential"]
