@@ -55,7 +55,8 @@ static void note_parking(json_t **notes, const vrl_reservation *entry)
         note(notes, entry->flags & VRL_RESERVATION_IDLE ? "idle, parkable" : "parkable");
 }
 
-/* The weightiest come first, since a narrow screen shows only those. */
+/* The weightiest come first, since a narrow screen shows only those, and the views mark the
+ * first of a troubled entry. */
 json_t *report_notes(const vrl_reservation *entry)
 {
     static const char *const obstacles[] = {
@@ -74,9 +75,9 @@ json_t *report_notes(const vrl_reservation *entry)
         note(&notes, "its record is damaged or gone");
     if (entry->flags & VRL_RESERVATION_OVERDUE)
         note(&notes, "not answering: its target is %s", SIZE_TEXT(entry->target_bytes));
-    note_parking(&notes, entry);
     if (entry->flags & VRL_RESERVATION_UNDERUSED)
         note(&notes, "uses %u%% of its budget", percent(entry->held_bytes, entry->budget_bytes));
+    note_parking(&notes, entry);
     if (entry->obstacle)
         note(&notes, "%s", obstacles[entry->obstacle]);
     if (entry->flags & VRL_RESERVATION_SERVICE)

@@ -38,6 +38,7 @@ static const family task_sums[] = {
     {"budget_bytes", "budget_bytes", "What they were promised."},
     {"held_bytes", "held_bytes", "What they hold, where that is known."},
     {"live_bytes", "live_bytes", "What is in use in their allocators."},
+    {"parked_bytes", "parked_bytes", "The host RAM that holds their parked memory."},
     {"cache_bytes", "cache_bytes", "The size of their caches."},
     {"cache_hits_total", "cache_hits", "Hits in their caches."},
     {"cache_misses_total", "cache_misses", "Misses in their caches."},

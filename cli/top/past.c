@@ -130,9 +130,8 @@ static size_t place_of_trend(const past *self, const char *uuid)
 
 static uint16_t thousandths(uint64_t bytes, uint64_t total_bytes)
 {
-    return total_bytes
-               ? (uint16_t)((min_u64(bytes, total_bytes) * 1000 + total_bytes - 1) / total_bytes)
-               : 0;
+    total_bytes = max_u64(total_bytes, 1);
+    return (uint16_t)((min_u64(bytes, total_bytes) * 1000 + total_bytes - 1) / total_bytes);
 }
 
 static void add_sample(past *self, const json_t *device)

@@ -214,6 +214,13 @@ def test_the_json_has_its_fields(machine):
         "priority": 3,
         "obstacle": None,
         "nested": [],
+        "reserved_bytes": 10 * GIB,
+        "parked_bytes": 0,
+        "notes": ["service", "priority 3"],
+        **dict.fromkeys(("underused", "elastic", "overdue", "parkable", "waking"), False),
+        **dict.fromkeys(("held_bytes", "allocator_bytes", "live_bytes", "hindrance")),
+        **dict.fromkeys(("cache_bytes", "cache_hits", "cache_misses", "cache_hit_rate")),
+        **dict.fromkeys(("floor_bytes", "ceiling_bytes", "target_bytes")),
     }
 
 

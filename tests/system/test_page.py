@@ -5,7 +5,8 @@ import re
 import pytest
 
 from harness import GIB, MIB, until
-from viewers import ODD_NAME, ODD_NAME_SHOWN, TOKEN, Browser, Server
+from parking import entry, loaded, order
+from viewers import ODD_NAME, ODD_NAME_SHOWN, TOKEN, Browser, Server, Terminal
 
 
 @pytest.fixture
@@ -78,6 +79,20 @@ def test_it_shows_leases_the_queue_and_a_stacked_timeline(gpu, browser):
     assert {url.removeprefix(server.url).partition("?")[0] for url in urls} == {
         *("", "v1/status", "v1/history")
     }
+
+
+def test_a_parked_job_reads_the_same_in_every_view(gpu, browser):
+    loaded(gpu)
+    order(gpu, "park")
+    lease, server = entry(gpu), Server(gpu)
+    note = lease["notes"][0]
+    assert "in host RAM" in note
+    browser.open(server.url)
+    assert (browser.text(".state"), note in browser.text(".task")) == ("parked", True)
+    assert note in Terminal(gpu, gpu.vramlet, "top").showing("^A  job .* parked ")
+    metrics = server.ask("/metrics").text
+    assert 'state="parked"} 1\n' in metrics
+    assert re.search(rf"^vramlet_task_parked_bytes\S+ {lease['parked_bytes']}$", metrics, re.M)
 
 
 def test_keep_free_works_by_keyboard_alone(small, browser):
