@@ -31,7 +31,7 @@ static uint64_t live_bytes(const vrl_blocks *self)
 
 static void publish(vrl_blocks *self)
 {
-    account_publish(&self->account, (account_use){.live_bytes = live_bytes(self)});
+    account_post_use(&self->account, (account_use){.live_bytes = live_bytes(self)});
 }
 
 static vrl_status back(vrl_blocks *self, uint64_t count)

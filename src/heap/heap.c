@@ -21,7 +21,7 @@ vrl_status heap_lock(vrl_heap *self)
 
 vrl_status heap_unlock(vrl_heap *self, vrl_status status)
 {
-    account_publish(&self->account, (account_use){.live_bytes = self->live_bytes});
+    account_post_use(&self->account, (account_use){.live_bytes = self->live_bytes});
     latch_give(&self->latch);
     return status;
 }

@@ -25,11 +25,11 @@ static uint64_t live_bytes(const vrl_kv *self)
 
 void kv_publish(vrl_kv *self)
 {
-    account_publish(&self->store.account,
-                    (account_use){.live_bytes = live_bytes(self),
-                                  .is_cache = true,
-                                  .hits = self->stats.hit_tokens,
-                                  .misses = self->stats.prompt_tokens - self->stats.hit_tokens});
+    account_post_use(&self->store.account,
+                     (account_use){.live_bytes = live_bytes(self),
+                                   .is_cache = true,
+                                   .hits = self->stats.hit_tokens,
+                                   .misses = self->stats.prompt_tokens - self->stats.hit_tokens});
 }
 
 vrl_status vrl_kv_create(vrl_device *device, const vrl_kv_options *options, vrl_kv **out)

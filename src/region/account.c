@@ -62,7 +62,7 @@ vrl_status account_read_share(const account *self, charge_share *out)
     return status;
 }
 
-void account_publish(account *self, account_use use)
+void account_post_use(account *self, account_use use)
 {
     if (self->bulletin.has_no_lease)
         return;

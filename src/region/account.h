@@ -59,7 +59,7 @@ typedef struct account_use {
 
 /* Shows the use and what is held in its lease, or else in its job's. Call it before giving up the
  * owner's lock: it mostly only reads a coarse clock, and cannot fail. ranges_destroy() ends it. */
-void account_publish(account *self, account_use use);
+void account_post_use(account *self, account_use use);
 
 /* For a path too hot even for that: whether live bytes have moved far, or what is held at all. */
 static inline bool account_has_news(account *self, uint64_t live_bytes)

@@ -89,7 +89,7 @@ static vrl_status lock(vrl_region *self)
 
 static vrl_status unlock(vrl_region *self, vrl_status status)
 {
-    account_publish(&self->account, (account_use){.live_bytes = self->account.held_bytes});
+    account_post_use(&self->account, (account_use){.live_bytes = self->account.held_bytes});
     pthread_mutex_unlock(&self->mutex);
     return status;
 }

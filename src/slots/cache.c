@@ -53,11 +53,11 @@ static uint64_t lent_bytes(const vrl_cache *self)
 
 static vrl_status unlock(vrl_cache *self, vrl_status status)
 {
-    account_publish(&self->slots->account,
-                    (account_use){.live_bytes = self->seating.seated_bytes + lent_bytes(self),
-                                  .is_cache = true,
-                                  .hits = self->stats.hits,
-                                  .misses = self->stats.misses});
+    account_post_use(&self->slots->account,
+                     (account_use){.live_bytes = self->seating.seated_bytes + lent_bytes(self),
+                                   .is_cache = true,
+                                   .hits = self->stats.hits,
+                                   .misses = self->stats.misses});
     return slots_unlock(self->slots, status);
 }
 

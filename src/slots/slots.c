@@ -168,7 +168,7 @@ vrl_status slots_lock(vrl_slots *self)
 vrl_status slots_unlock(vrl_slots *self, vrl_status status)
 {
     if (!self->has_cache)
-        account_publish(&self->account, (account_use){.live_bytes = self->mapped_bytes});
+        account_post_use(&self->account, (account_use){.live_bytes = self->mapped_bytes});
     pthread_mutex_unlock(&self->mutex);
     return status;
 }
