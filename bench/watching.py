@@ -19,7 +19,7 @@ from heap import TRACES, text_of
 LEASES = 100
 CONNECTIONS = 16
 SECONDS = int(os.environ.get("LOAD_SECONDS", "10"))
-ROUNDS = 9
+ROUNDS = 25
 
 # Each lease has a heap, since published figures make a lease dearer to read.
 HOLDER = f"""
