@@ -47,7 +47,7 @@ sanitize:
 	    $(MAKE) test BUILD=build-address CMAKE_FLAGS=-DVRAMLET_SANITIZE=address,undefined
 	VRAMLET_SANITIZED=1 TSAN_OPTIONS=halt_on_error=1 \
 	    $(MAKE) test BUILD=build-thread CMAKE_FLAGS=-DVRAMLET_SANITIZE=thread \
-	    TESTS="-k 'test_unit or test_threads or 10000_rounds'"
+	    TESTS="-k 'test_unit or test_threads or 10000_rounds or random_moments or take_turns'"
 
 .venv/ready: scripts/requirements.txt
 	@scripts/setup lint

@@ -12,8 +12,8 @@
 
 static const char usage[] =
     "Usage: vramlet keep-free SIZE|default [--for TIME] [--gpu ID] [--timeout TIME]\n"
-    "Shrinks elastic holders until SIZE is free, and keeps it for programs outside the ledger.\n"
-    "The setting lasts until it is changed; \"default\" clears it.\n"
+    "Shrinks elastic holders and parks idle jobs until SIZE is free, and keeps it for programs\n"
+    "outside the ledger. The setting lasts until it is changed; \"default\" clears it.\n"
     "\n"
     "  --for TIME      clear it after that long, such as 2h\n"
     "  --gpu ID        an index, a UUID or its start, or host:SIZE\n"
@@ -35,7 +35,9 @@ static int report(const shrink *done)
     int code = print_and_finish("");
     for (size_t i = 0; i < vrl_listing_count(done->leases); i++) {
         const vrl_reservation *each = vrl_listing_at(done->leases, i);
-        if (shrink_waits_for(each))
+        if (each->flags & VRL_RESERVATION_DUE_TO_PARK)
+            say("%s (%s, id %" PRIu64 ") has not parked yet", each->task, each->user, each->id);
+        else if (shrink_waits_for(each))
             say("%s (%s, id %" PRIu64 ") has not answered: it holds %s, and its target is %s",
                 each->task, each->user, each->id, SIZE_TEXT(shrink_size_of(each)),
                 SIZE_TEXT(each->target_bytes));
@@ -43,7 +45,7 @@ static int report(const shrink *done)
     if (!done->missing_bytes)
         return code;
     say("%s is still missing%s; the setting stays", SIZE_TEXT(done->missing_bytes),
-        done->unanswered ? "" : ", since no elastic holder has more to give");
+        done->unanswered ? "" : ", since no elastic or idle holder has more to give");
     return EXIT_FAILURE;
 }
 

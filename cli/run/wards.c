@@ -76,7 +76,7 @@ void wards_hear(wards *self, int other_fd, uint64_t timeout_ns)
 void ward_order(ward *self, parley order)
 {
     order.serial = ++self->serial;
-    self->order = parley_send(self->fd, order) ? order.kind : 0;
+    self->order = parley_send(self->fd, order) ? (parley_kind)order.kind : PARLEY_NONE;
 }
 
 bool ward_has_answered(const ward *self)

@@ -9,7 +9,7 @@
 typedef struct ward {
     int fd;
     parley said;       /* its latest message; the kind is 0 before the first */
-    parley_kind order; /* the latest, or 0 */
+    parley_kind order; /* the latest */
     uint64_t serial;
     bool has_news; /* a command has been told why it waits */
 } ward;

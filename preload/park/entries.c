@@ -30,6 +30,7 @@
 
 /* clang-format off */
 #define X(symbol, ...) ".globl " #symbol "; .type " #symbol ", %function; .size " #symbol ", 16\n" #symbol ": stub\n"
+/* NOLINTNEXTLINE(portability-no-assembler): C cannot pass on a call of any prototype */
 __asm__(".pushsection .text\n"
         ".set number, 0\n"
         ".macro stub\n" STUB ".set number, number + 1\n.p2align 4\n.endm\n"

@@ -28,7 +28,7 @@ void gate_leave(void);
 void gate_open_lanes(void);
 
 gate_state gate_read(void);
-void gate_set(gate_state state);
+void gate_set(gate_state next);
 
 /* After GATE_SHUT: false if some call is still under way at the deadline. */
 bool gate_drain(uint64_t deadline_ns);

@@ -294,10 +294,11 @@ static bool has_rdma_device_open(void)
 {
     static const char verbs[] = "/dev/infiniband/uverbs";
     DIR *descriptors = opendir("/proc/self/fd");
-    bool is_open = !descriptors;
+    int folder_fd = descriptors ? dirfd(descriptors) : -1;
+    bool is_open = folder_fd < 0;
     for (const struct dirent *each; !is_open && (each = readdir(descriptors));) {
         char path[64] = "";
-        is_open = readlinkat(dirfd(descriptors), each->d_name, path, sizeof path - 1) > 0 &&
+        is_open = readlinkat(folder_fd, each->d_name, path, sizeof path - 1) > 0 &&
                   (strncmp(path, verbs, strlen(verbs)) == 0 || strcmp(path, "/dev/gdrdrv") == 0);
     }
     if (descriptors)

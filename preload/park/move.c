@@ -180,7 +180,7 @@ static void release_if_on_host(void *closure, void *record)
 
 static vrl_status leave_cards(void)
 {
-    move self = {0};
+    move self = {.direction = VRL_TO_HOST};
     ranges_each(movable_mappings(), unmap_if_on_host, &self);
     ranges_each(movable_segments(), release_if_on_host, &self);
     return self.status;
@@ -242,7 +242,7 @@ static void map_again(void *closure, void *record)
 
 vrl_status move_in(void)
 {
-    move self = {0};
+    move self = {.direction = VRL_TO_DEVICE};
     movable_lock();
     ranges_each(movable_segments(), create_if_away, &self);
     ranges_each(movable_mappings(), map_again, &self);

@@ -12,11 +12,12 @@
 #define PARLEY_REST_NS (5 * SECOND)
 
 typedef enum parley_kind {
+    PARLEY_NONE,
     /* To a process. Each holds from any state, and is answered by reports with its serial number.
      */
-    PARLEY_OPEN = 1, /* bring the memory back, and let calls through */
-    PARLEY_SHUT,     /* hold calls back, and wait for the card */
-    PARLEY_PARK,     /* that, and move the memory to the host */
+    PARLEY_OPEN, /* bring the memory back, and let calls through */
+    PARLEY_SHUT, /* hold calls back, and wait for the card */
+    PARLEY_PARK, /* that, and move the memory to the host */
     PARLEY_REPORT,
     /* With the command. */
     PARLEY_ASK_PARK,
