@@ -101,7 +101,7 @@ def test_a_waiter_that_cannot_fit_beside_a_service_blocks_nobody(host):
     large = host.enqueue("8G")
     assert host.run("6G", "--no-wait").returncode == 0
     assert obstacles(host) == ["services"]
-    assert "beside the services" in host.call("status").stdout
+    assert "beside services" in host.call("status").stdout
     service.finish()
     assert large.line()
 
