@@ -94,7 +94,7 @@ def test_keep_free_shrinks_now_binds_later_holders_and_ends(small):
 
     result = small.call("keep-free", "--timeout=9", "100%")
     assert (result.returncode, sizes_mib(small)) == (1, [16])
-    assert "16 MiB is still missing, since no elastic holder has more" in result.stderr
+    assert "16 MiB is still missing, since no elastic or idle holder has more" in result.stderr
     assert small.device()["queue"][0]["obstacle"] == "keep_free"
     assert "leaves 256 MiB" in small.call("keep-free", "default").stdout
     job.line()
