@@ -127,7 +127,8 @@ static vrl_status copy_card(cu_device ordinal, vrl_direction direction, uint64_t
         status = cuda_device_open(&found, &self.device);
     if (status != VRL_OK)
         return status;
-    cu_context borrowed = as_cuda(self.device)->context = rest_context_on(ordinal);
+    cu_context borrowed = rest_context_on(ordinal);
+    as_cuda(self.device)->context = borrowed;
     self.status = vrl_copier_create(self.device, NULL, &self.copier);
     if (self.status == VRL_OK)
         self.status = self.device->streams->create(self.device, &self.stream);
