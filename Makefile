@@ -17,6 +17,9 @@ all: setup
 setup:
 	@scripts/setup
 
+deb:
+	@scripts/build-deb
+
 demo: all
 	@python3 -B examples/demo.py $(BUILD)
 

@@ -46,6 +46,8 @@ find_way(way_to_preload ${CMAKE_INSTALL_BINDIR} ${preload_folder})
 look_for_preload_in(${way_to_preload})
 install(TARGETS command DESTINATION ${CMAKE_INSTALL_BINDIR})
 install(TARGETS vramlet-preload vramlet-park DESTINATION ${preload_folder})
+# It uses the preload beside it.
+install(PROGRAMS ${packaging}/slurm/slurm-task-prolog DESTINATION ${preload_folder} OPTIONAL)
 
 install(TARGETS vramlet EXPORT vramlet LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
