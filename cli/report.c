@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "ledger/explain.h"
 #include "ledger/folder.h"
+#include "ledger/group.h"
 #include "ledger/job.h"
 #include "ledger/listing.h"
 #include "ledger/reserve.h"
@@ -142,8 +143,9 @@ static bool holds_a_lease(const process *each, const void *context)
     for (size_t i = 0; i < claims->holders.count; i++) {
         const claim *holder = claims->holders.items[i];
         pid_t pid = holder->pid_namespace == search->pid_namespace ? each->pid : each->inner_pid;
-        if (pid > 0 && ((uint64_t)pid == holder->pid || (uint64_t)pid == holder->keeper_pid) &&
-            claim_find_card(holder, search->view->ledger->cards[0].key))
+        if (pid > 0 && claim_find_card(holder, search->view->ledger->cards[0].key) &&
+            ((uint64_t)pid == holder->pid || (uint64_t)pid == holder->keeper_pid ||
+             group_has_process(claims->folder_fd, holder, (uint32_t)pid)))
             return true;
     }
     return false;

@@ -1,13 +1,14 @@
 #include "jobs.h"
 
+#include "allotted.h"
+#include "tell.h"
+
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
 
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 /* PyTorch's first kernel launch alone takes 92 MiB on an H100. Some always stays, because other
  * growth, such as 70 MiB for its streams, may have spent the rest before that launch. */
@@ -23,20 +24,22 @@ static char trouble[ERROR_MESSAGE_BYTES];
 
 bool jobs_load(void)
 {
-    if (job_chain_parse(getenv(JOB_VARIABLE), &chain) != VRL_OK) {
+    if (job_chain_parse(getenv(JOB_VARIABLE), &chain) != VRL_OK ||
+        allotted_load(&chain) != VRL_OK) {
         text_copy(trouble, sizeof trouble, vrl_error_message());
         job_chain_free(&chain);
         return true;
     }
     for (size_t i = 0; i < chain.count; i++)
         members[i] = member_make(&chain.items[i]);
-    return chain.count > 0;
+    return chain.count > 0 || allotted_is_set();
 }
 
 void jobs_forget_parent(void)
 {
     for (size_t i = 0; i < chain.count; i++)
         member_forget_parent(&members[i]);
+    allotted_forget_parent();
     has_told = false;
 }
 
@@ -52,11 +55,13 @@ member *jobs_parkable(void)
 typedef struct stake {
     member *member;
     unsigned card;
+    allotted *allotted; /* NULL for a job of `run` */
 } stake;
 
 typedef struct stakes {
-    stake items[MAX_JOB_DEPTH];
+    stake items[MAX_JOB_DEPTH + 1];
     size_t count;
+    bool is_unknown; /* the environment's budget there could not be worked out */
 } stakes;
 
 static stakes stakes_in(const char *uuid)
@@ -65,8 +70,14 @@ static stakes stakes_in(const char *uuid)
     for (size_t i = 0; i < chain.count; i++) {
         int card = member_card(&members[i], uuid);
         if (card >= 0)
-            found.items[found.count++] = (stake){&members[i], (unsigned)card};
+            found.items[found.count++] = (stake){&members[i], (unsigned)card, NULL};
     }
+    allotted *own;
+    found.is_unknown = allotted_find(uuid, &own) != VRL_OK;
+    if (found.is_unknown)
+        text_copy(trouble, sizeof trouble, vrl_error_message());
+    else if (own)
+        found.items[found.count++] = (stake){allotted_member(own), 0, own};
     return found;
 }
 
@@ -114,10 +125,15 @@ static uint64_t parked_bytes_of(stake held)
     return bytes;
 }
 
-static bool keep_up(member *job)
+static bool keep_up(stake held)
 {
-    bool is_promised = member_keep_up(job) == VRL_OK;
     *trouble = '\0';
+    if (held.allotted && allotted_join(held.allotted) != VRL_OK) {
+        text_append(trouble, sizeof trouble, "it has no lease for %s (%s)",
+                    allotted_variable(held.allotted), vrl_error_message());
+        return false;
+    }
+    bool is_promised = member_keep_up(held.member) == VRL_OK;
     if (!is_promised)
         text_append(trouble, sizeof trouble, "its lease has lapsed and cannot be taken again (%s)",
                     vrl_error_message());
@@ -128,7 +144,7 @@ void jobs_keep_up(const char *uuid)
 {
     stakes held = stakes_in(uuid);
     for (size_t i = 0; i < held.count; i++)
-        keep_up(held.items[i].member);
+        keep_up(held.items[i]);
 }
 
 void jobs_force(const char *uuid, uint64_t bytes)
@@ -141,14 +157,18 @@ void jobs_force(const char *uuid, uint64_t bytes)
 bool jobs_charge(const char *uuid, uint64_t old_bytes, uint64_t bytes, headroom keep)
 {
     stakes held = stakes_in(uuid);
+    if (held.is_unknown)
+        return false;
     for (size_t i = 0; i < held.count; i++) {
         stake each = held.items[i];
-        if (!keep_up(each.member) || !charge(each, bytes, keep)) {
+        if (!keep_up(each) || !charge(each, bytes, keep)) {
             jobs_force(uuid, old_bytes);
             return false;
         }
     }
-    return held.count > 0;
+    /* The environment may limit some cards and leave others alone; a job of `run` has only its own.
+     */
+    return held.count > 0 || (chain.count == 0 && allotted_is_set());
 }
 
 void jobs_note_peak(const char *uuid)
@@ -167,6 +187,8 @@ bool jobs_view(const char *uuid, headroom keep, budget_view *out)
         uint64_t limit = limit_of(each, keep);
         if (limit == UINT64_MAX)
             continue;
+        if (each.allotted)
+            allotted_look(each.allotted);
         uint64_t used = member_others_bytes(each.member, each.card) +
                         each.member->charged_bytes[each.card] + parked_bytes_of(each);
         uint64_t reach = ceiling_of(each) ? member_reach_bytes(each.member, each.card) : 0;
@@ -179,6 +201,7 @@ bool jobs_view(const char *uuid, headroom keep, budget_view *out)
             out->budget_bytes = max_u64(budget_of(each), reach);
             out->is_crowded = reach < ceiling_of(each);
             out->task = each.member->job->claim->task;
+            out->origin = each.allotted ? allotted_variable(each.allotted) : "--vram";
         }
     }
     return out->task != NULL;
@@ -189,24 +212,19 @@ void jobs_tell_refusal(const char *uuid, uint64_t asked_bytes)
     if (has_told)
         return;
     has_told = true;
-    char raw[ERROR_MESSAGE_BYTES] = "vramlet: out of memory: ";
+    char raw[ERROR_MESSAGE_BYTES] = "out of memory: ";
     budget_view view;
     if (*trouble)
         text_append(raw, sizeof raw, "the job gets no more, because %s", trouble);
     else if (jobs_view(uuid, (headroom){0}, &view))
-        text_append(raw, sizeof raw,
-                    "\"%.60s\" asked for %s with %s in use, and %s %s (see --vram)", view.task,
-                    SIZE_TEXT(asked_bytes), SIZE_TEXT(view.used_bytes),
+        text_append(raw, sizeof raw, "\"%.60s\" asked for %s with %s in use, and %s %s (see %s)",
+                    view.task, SIZE_TEXT(asked_bytes), SIZE_TEXT(view.used_bytes),
                     view.is_crowded ? "others leave its range only" : "its budget is",
-                    SIZE_TEXT(view.budget_bytes));
+                    SIZE_TEXT(view.budget_bytes), view.origin);
     else
         text_append(raw, sizeof raw,
                     "the job has no budget on %s; choose cards with --gpu and --gpus, and leave "
                     "CUDA_VISIBLE_DEVICES as it is",
                     uuid);
-    char line[ERROR_MESSAGE_BYTES + 1];
-    text_for_terminal(raw, line, sizeof line - 1);
-    text_append(line, sizeof line, "\n");
-    ssize_t ignored = write(STDERR_FILENO, line, strlen(line));
-    (void)ignored;
+    tell_user(raw);
 }

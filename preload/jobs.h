@@ -1,5 +1,6 @@
-/* The jobs that this process is part of: one, or several where `vramlet run` is nested. A charge on
- * a card goes to each job that holds that card. Callers hold the accounts' lock. */
+/* The jobs that this process is part of: one, or several where `vramlet run` is nested or the
+ * environment allots a budget too. A charge on a card goes to each job that holds that card.
+ * Callers hold the accounts' lock. */
 #ifndef VRL_PRELOAD_JOBS_H
 #define VRL_PRELOAD_JOBS_H
 
@@ -37,6 +38,7 @@ typedef struct budget_view {
     bool is_crowded; /* the budget is less than the end of its range */
     uint64_t used_bytes;
     const char *task;
+    const char *origin; /* the option or variable that set the budget */
 } budget_view;
 
 /* False if no job caps that card. */

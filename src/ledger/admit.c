@@ -19,6 +19,11 @@ typedef struct bid {
     verdict result;
 } bid;
 
+vrl_lease_id lease_id_from(uint64_t bits)
+{
+    return LOWEST_ID + bits % ID_RANGE;
+}
+
 void claim_start_term(claim *own)
 {
     own->expiry_ns = clock_now_ns() + own->lease_ns;
@@ -226,7 +231,7 @@ vrl_status admit_new(survey *view, claim *wish, bool will_wait, holding *lease, 
     do {
         status = survey_take(view, depth_for_looking(wish, wish->rank.id == 0));
         while (status == VRL_OK && wish->rank.id == 0) {
-            vrl_lease_id id = LOWEST_ID + random_u64() % ID_RANGE;
+            vrl_lease_id id = lease_id_from(random_u64());
             wish->rank.id = survey_has_id(view, id) ? 0 : id;
         }
         if (status == VRL_OK)

@@ -21,4 +21,7 @@ vrl_status admit_more(survey *view, holding *lease, uint64_t budget_bytes, verdi
 /* Only in memory. */
 void claim_start_term(claim *own);
 
+/* An id, from bits that are random or a hash. */
+vrl_lease_id lease_id_from(uint64_t bits);
+
 #endif

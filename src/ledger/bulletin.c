@@ -3,7 +3,9 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "ledger/job.h"
+#include "ledger/allotment.h"
+#include "ledger/folder.h"
+#include "ledger/group.h"
 #include "ledger/lease.h"
 #include "ledger/locks.h"
 #include "ledger/record.h"
@@ -11,6 +13,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A change of up to one part in this many waits until the figures are old. */
@@ -35,15 +38,37 @@ static bool find_own_lease(bulletin_owner owner, char path[PATH_MAX])
     return lease;
 }
 
+/* False also if a job divides the allotment: the figures then belong to that one. */
+static bool find_allotted_lease(const vrl_device *device, const job_chain *jobs,
+                                char path[PATH_MAX])
+{
+    allotment allotted;
+    char *folder = NULL;
+    claim *found = NULL;
+    if (!device->is_host && allotment_read_enforced(&allotted) &&
+        allotment_depth(&allotted, jobs, device->uuid) == jobs->count &&
+        folder_path(NULL, &folder) == VRL_OK &&
+        group_find_lease(folder, allotment_lease_id(&allotted, device->uuid), &found) == VRL_OK &&
+        found) {
+        claim_name name = claim_name_of(found, false);
+        format_path(folder, &name, path);
+    }
+    bool is_found = found;
+    free(found);
+    free(folder);
+    return is_found;
+}
+
 static bool find_job(const vrl_device *device, char path[PATH_MAX], unsigned *out_card)
 {
     char cause[ERROR_MESSAGE_BYTES];
     job_chain jobs;
     bool is_found = false;
     error_save(cause);
-    if (job_chain_load_live(&jobs) != VRL_OK)
-        error_restore(cause);
-    for (size_t level = 0; level < jobs.count; level++) {
+    (void)job_chain_load_live(&jobs);
+    bool is_allotted = find_allotted_lease(device, &jobs, path);
+    error_restore(cause);
+    for (size_t level = 0; level < jobs.count && !is_allotted; level++) {
         const job_link *job = &jobs.items[level];
         claim_name name = claim_name_of(job->claim, false);
         for (unsigned i = 0; i < job->claim->count; i++) {
@@ -55,7 +80,7 @@ static bool find_job(const vrl_device *device, char path[PATH_MAX], unsigned *ou
         }
     }
     job_chain_free(&jobs);
-    return is_found;
+    return is_found || is_allotted;
 }
 
 static void open_record(bulletin *self, bulletin_owner owner)

@@ -2,9 +2,10 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "base/units.h"
+#include "ledger/allotment.h"
 #include "ledger/elastic.h"
-#include "ledger/job.h"
 #include "ledger/lease.h"
 
 #include <inttypes.h>
@@ -114,6 +115,18 @@ void charge_refund(vrl_ledger *ledger, vrl_lease_id id, uint64_t bytes)
     ledger_unlock(ledger);
 }
 
+/* A share is taken of the whole card here, which errs upwards. */
+static uint64_t allotted_ceiling_bytes(const vrl_device *device)
+{
+    allotment allotted;
+    if (device->is_host || !allotment_read_enforced(&allotted))
+        return UINT64_MAX;
+    claim_card whole = {.capacity_bytes = device->total_bytes};
+    text_copy(whole.uuid, sizeof whole.uuid, device->uuid);
+    uint64_t bytes = allotment_budget(&allotted, &whole).bytes;
+    return bytes ? bytes : UINT64_MAX;
+}
+
 vrl_status charge_ceiling_bytes(const vrl_device *device, uint64_t *out)
 {
     *out = device->total_bytes;
@@ -126,5 +139,6 @@ vrl_status charge_ceiling_bytes(const vrl_device *device, uint64_t *out)
                 *out = min_u64(*out, held->cards[i].budget_bytes);
     }
     job_chain_free(&jobs);
+    *out = min_u64(*out, allotted_ceiling_bytes(device));
     return status;
 }

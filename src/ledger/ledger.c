@@ -5,8 +5,8 @@
 #include "base/file.h"
 #include "base/sized.h"
 #include "base/text.h"
+#include "ledger/allotment.h"
 #include "ledger/folder.h"
-#include "ledger/job.h"
 #include "ledger/locks.h"
 
 #include <fcntl.h>
@@ -71,23 +71,47 @@ static void add_card(vrl_ledger *self, vrl_device *device)
     self->drivers[self->count++] = device->ops && !device->is_host ? device : NULL;
 }
 
-/* Where an enclosing job holds one of the cards, its lease takes that card's place. */
+static void enter_lease(vrl_ledger *self, unsigned index, vrl_lease_id id, uint64_t bytes)
+{
+    claim_card *card = &self->cards[index];
+    card->parent_id = id;
+    card->key = card_key(card->uuid, id);
+    card->total_bytes = card->capacity_bytes = card->quota_bytes = bytes;
+    self->drivers[index] = NULL;
+}
+
+void ledger_enter_job(vrl_ledger *self, unsigned index, const job_link *job)
+{
+    const claim_card *held = claim_find_card(job->claim, self->cards[index].key);
+    if (held && job_is_in_folder(job, self->marks_fd))
+        enter_lease(self, index, job->claim->rank.id,
+                    max_u64(held->budget_bytes, job->claim->ceiling_bytes));
+}
+
+/* Its lease need not exist yet: the preload takes it before the card is used. */
+static void enter_allotment(vrl_ledger *self, unsigned index, const allotment *allotted)
+{
+    const claim_card *card = &self->cards[index];
+    uint64_t bytes = allotment_budget(allotted, card).bytes;
+    if (bytes)
+        enter_lease(self, index, allotment_lease_id(allotted, card->uuid), bytes);
+}
+
 static vrl_status enter_enclosing_jobs(vrl_ledger *self)
 {
     job_chain chain;
+    allotment allotted;
+    bool is_allotted = allotment_read_enforced(&allotted);
     vrl_status status = job_chain_load_live(&chain);
-    for (size_t level = 0; level < chain.count && status == VRL_OK; level++) {
-        const job_link *job = &chain.items[level];
-        for (unsigned i = 0; i < self->count && job_is_in_folder(job, self->marks_fd); i++) {
-            claim_card *card = &self->cards[i];
-            const claim_card *held = claim_find_card(job->claim, card->key);
-            if (!held)
-                continue;
-            card->parent_id = job->claim->rank.id;
-            card->key = card_key(card->uuid, card->parent_id);
-            card->total_bytes = card->capacity_bytes = card->quota_bytes =
-                max_u64(held->budget_bytes, job->claim->ceiling_bytes);
-            self->drivers[i] = NULL;
+    for (unsigned i = 0; i < self->count && status == VRL_OK; i++) {
+        size_t depth = is_allotted && self->drivers[i]
+                           ? allotment_depth(&allotted, &chain, self->cards[i].uuid)
+                           : SIZE_MAX;
+        for (size_t level = 0; level <= chain.count; level++) {
+            if (level == depth)
+                enter_allotment(self, i, &allotted);
+            if (level < chain.count)
+                ledger_enter_job(self, i, &chain.items[level]);
         }
     }
     job_chain_free(&chain);

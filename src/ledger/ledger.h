@@ -3,6 +3,7 @@
 #define VRL_LEDGER_LEDGER_H
 
 #include "ledger/holding.h"
+#include "ledger/job.h"
 #include "ledger/profile.h"
 #include "ledger/settings.h"
 
@@ -37,6 +38,9 @@ vrl_status ledger_open_cards(const char *folder, const claim_card *cards, unsign
 
 /* Another handle, for the cards that a lease of `whole` has, in that lease's order. */
 vrl_status ledger_open_part(const vrl_ledger *whole, const claim *own, vrl_ledger **out);
+
+/* If the job holds that one of the cards, its lease takes the card's place. */
+void ledger_enter_job(vrl_ledger *self, unsigned index, const job_link *job);
 
 void ledger_lock(vrl_ledger *self);
 void ledger_unlock(vrl_ledger *self);

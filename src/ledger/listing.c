@@ -100,7 +100,7 @@ static void sum_figures(const books *in, const claim *who, const claim_card *car
 {
     for (figure_kind each = 0; each < FIGURE_COUNT; each++)
         sum->of[each] = min_u64(sum->of[each] + card->figures.of[each], VRL_MAX_BYTES);
-    if (!(who->flags & CLAIM_SUPERVISED) || depth == MAX_JOB_DEPTH)
+    if (!(who->flags & (CLAIM_SUPERVISED | CLAIM_TALLIED)) || depth == MAX_JOB_DEPTH)
         return;
     uint32_t inner_key = card_key(card->uuid, who->rank.id);
     for (size_t i = 0; i < in->holder_count; i++) {

@@ -19,12 +19,18 @@
 #define MAX_PLACES 256
 #define MAX_FIGURE ((UINT64_C(1) << FIGURE_SHIFT) - 1)
 
+/* A PID is one byte, at a still lower set bit and that number. */
+#define PIDS_BASE (UINT64_C(1) << 60)
+
 /* A mark's is 12 bits of the card's key, 26 of the id, and 24 for the amount. */
 #define MARK_KEY_SHIFT 50
 #define MARK_KEY_MASK 0xfffU
 #define MARK_ID_SHIFT 24
 #define MARK_ID_MASK ((UINT64_C(1) << 26) - 1)
 #define MARK_SPAN (UINT64_C(1) << MARK_ID_SHIFT)
+
+/* A group's turn is one byte above all marks: a set bit, and the id of its lease. */
+#define GROUP_TURN_BASE (UINT64_C(1) << 62)
 
 typedef struct range {
     uint64_t start;
@@ -115,6 +121,17 @@ bool seats_any_member(int fd)
     return find_lock(fd, F_RDLCK, (range){KEEPER_SEAT + 1, MAX_SEATS - 1}, &found);
 }
 
+void seat_show_pid(int fd, uint32_t pid)
+{
+    set_lock(fd, F_WRLCK, (range){PIDS_BASE | pid, 1});
+}
+
+bool seats_show_pid(int fd, uint32_t pid)
+{
+    range found;
+    return find_lock(fd, F_RDLCK, (range){PIDS_BASE | pid, 1}, &found);
+}
+
 bool turn_take(int fd)
 {
     return set_lock(fd, F_WRLCK, (range){MAX_SEATS, 1});
@@ -137,6 +154,23 @@ static bool set_amount(int fd, uint64_t start, uint64_t old, uint64_t now, uint6
     if (now > old)
         return set_lock(fd, F_WRLCK, (range){start, now});
     return now == old || set_lock(fd, F_UNLCK, (range){start + now, old - now});
+}
+
+/* A folder takes only read locks, which do not exclude each other. So this publishes, then checks.
+ */
+bool group_turn_take(int folder_fd, vrl_lease_id id)
+{
+    range turn = {GROUP_TURN_BASE | id, 1};
+    range rival;
+    if (set_lock(folder_fd, F_RDLCK, turn) && !find_lock(folder_fd, F_WRLCK, turn, &rival))
+        return true;
+    group_turn_leave(folder_fd, id);
+    return false;
+}
+
+void group_turn_leave(int folder_fd, vrl_lease_id id)
+{
+    set_lock(folder_fd, F_UNLCK, (range){GROUP_TURN_BASE | id, 1});
 }
 
 bool tally_set(int fd, unsigned card, unsigned seat, uint64_t old_bytes, uint64_t bytes)

@@ -24,9 +24,18 @@ void seat_leave(int fd);
 bool seats_any_taken(int fd);
 bool seats_any_member(int fd);
 
+/* For display: a process with a seat also shows its PID, which an OFD lock does not tell. */
+void seat_show_pid(int fd, uint32_t pid);
+bool seats_show_pid(int fd, uint32_t pid);
+
 /* With no keeper left, the job's processes take turns to write its record. */
 bool turn_take(int fd);
 void turn_leave(int fd);
+
+/* On the folder: the processes of a group take turns to find their lease, or to take it. Two that
+ * ask at once may both fail. */
+bool group_turn_take(int folder_fd, vrl_lease_id id);
+void group_turn_leave(int folder_fd, vrl_lease_id id);
 
 typedef struct tally {
     uint64_t bytes;

@@ -1,6 +1,7 @@
 #include "ledger/member.h"
 
 #include "base/arith.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "ledger/alarm.h"
 #include "ledger/folder.h"
@@ -11,6 +12,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CHARGE_ATTEMPTS 8
 
@@ -83,6 +85,8 @@ static void take_seat(member *self)
         return;
     join_or_revive(&self->lease, folder_fd);
     private_close(&folder_fd);
+    if (self->lease.fd >= 0 && !(granted->flags & CLAIM_SUPERVISED))
+        seat_show_pid(self->lease.fd, (uint32_t)getpid());
     for (unsigned i = 0; i < granted->count && self->lease.fd >= 0; i++)
         tally_set(self->lease.fd, i, self->lease.seat, 0, self->charged_bytes[i]);
 }
@@ -100,6 +104,17 @@ static void keep_seat(member *self)
     }
     if (self->lease.fd < 0)
         take_seat(self);
+}
+
+vrl_status member_join(member *self)
+{
+    free(self->lease.claim); /* of an earlier attempt */
+    self->lease.claim = NULL;
+    take_seat(self);
+    if (self->lease.fd < 0)
+        return FAIL_ERRNO("cannot take a seat in the ledger's record");
+    ledger_mark(self->ledger, self->ledger->marks_fd, self->lease.claim);
+    return VRL_OK;
 }
 
 /* The keeper renews well before this, so it is due only when the keeper is dead or stopped. */

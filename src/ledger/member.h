@@ -25,6 +25,10 @@ void member_forget_parent(member *self);
 /* The index of a card in the job's lease, or -1. */
 int member_card(const member *self, const char *uuid);
 
+/* For a lease with no keeper, once the job's claim is that lease's: takes a seat, and marks the
+ * folder as a keeper would. */
+vrl_status member_join(member *self);
+
 /* Keeps the seat and the lease: it renews if the keeper has not, and takes the lease again if it
  * has ended. Fails only when the lease has lost its promise and its room is taken. */
 vrl_status member_keep_up(member *self);

@@ -51,13 +51,14 @@ static vrl_status check_demand(const vrl_ledger *ledger, const demand *asked)
     return VRL_OK;
 }
 
-static claim *make_wish(const vrl_ledger *ledger, const demand *asked)
+claim *ledger_make_wish(const vrl_ledger *ledger, const demand *asked)
 {
     const vrl_request *request = &asked->request;
     claim *wish = claim_new(ledger->count);
     if (!wish)
         return NULL;
     wish->rank = (claim_rank){.priority = request->priority,
+                              .id = asked->id,
                               .arrival_ns = asked->arrival_ns ? asked->arrival_ns : clock_now_ns()};
     wish->flags = asked->claim_flags | (request->flags & VRL_REQUEST_SERVICE ? CLAIM_SERVICE : 0);
     wish->flags |= ledger->has_no_device ? CLAIM_HAS_NO_DEVICE : 0;
@@ -113,7 +114,7 @@ vrl_status ledger_reserve(vrl_ledger *ledger, const demand *asked, vrl_lease_id 
     vrl_status status = check_demand(ledger, asked);
     if (status != VRL_OK)
         return status;
-    claim *wish = make_wish(ledger, asked);
+    claim *wish = ledger_make_wish(ledger, asked);
     if (!wish)
         return FAIL_HOST_OOM();
 
