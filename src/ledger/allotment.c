@@ -158,7 +158,13 @@ vrl_status allotment_read(allotment *out)
 
 bool allotment_read_enforced(allotment *out)
 {
-    return text_of(STAMP_VARIABLE) && allotment_read(out) == VRL_OK && out->is_stamped;
+    if (!text_of(STAMP_VARIABLE))
+        return false;
+    char cause[ERROR_MESSAGE_BYTES];
+    error_save(cause);
+    bool is_enforced = allotment_read(out) == VRL_OK && out->is_stamped;
+    error_restore(cause);
+    return is_enforced;
 }
 
 /* Only its owner can write a record, so each user has groups of their own. */

@@ -25,7 +25,8 @@ typedef struct allotment {
 /* From the environment. VRL_E_INVALID names the variable at fault, and leaves `is_set` false. */
 vrl_status allotment_read(allotment *out);
 
-/* The same for the library, which heeds only one that the preload enforces. */
+/* The same for the library, which heeds only one that the preload enforces. It sets no error
+ * message. */
 bool allotment_read_enforced(allotment *out);
 
 /* Each process of the group works out the same id, so it is known before the lease is taken. */

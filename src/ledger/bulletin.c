@@ -123,6 +123,10 @@ static uint64_t tolerance_bytes_for(const bulletin *self, uint64_t held_bytes)
 static void post(bulletin *self, bulletin_owner owner, const allocator_figures *now)
 {
     keep_record_open(self, owner);
+    allotment allotted;
+    self->awaits_lease =
+        self->has_no_lease && !now->of[FIGURE_HELD_BYTES] && allotment_read_enforced(&allotted);
+    self->has_no_lease &= !self->awaits_lease;
     if (self->is_open)
         figures_write(self->fd, self->card, self->place, &self->shown, now);
     self->shown = *now;
@@ -154,6 +158,7 @@ void bulletin_offer(bulletin *self, bulletin_owner owner, const allocator_figure
     if (!is_due && self->is_open)
         is_due = has_resized(&self->shown, now) ||
                  (self->paid_until_ns < now_ns + OLD_NS && has_drifted(self, now));
+    is_due |= self->awaits_lease && now->of[FIGURE_HELD_BYTES];
     self->calls_to_skip =
         !is_due && bulletin_is_outdated(self, now->of[FIGURE_LIVE_BYTES]) ? SKIPPED_CALLS : 0;
     if (!is_due)

@@ -21,6 +21,7 @@ typedef struct bulletin {
     uint64_t steady_span_bytes;
     unsigned calls_to_skip; /* while it is out of posts, so as to spare them the clock */
     bool has_no_lease;      /* offers are of no use until it is closed */
+    bool awaits_lease;      /* an allotment's, which the allocator's first segment will take */
     bool is_open;
     int fd;
     unsigned card;
