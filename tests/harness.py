@@ -108,7 +108,7 @@ class Machine:
         self.vramlet = BUILD / "vramlet"
         self.processes = []
         self.log_numbers = itertools.count()
-        ours = ("VRAMLET_", "FAKE_GPU_", "CUDA_VISIBLE_DEVICES")
+        ours = ("VRAMLET_", "FAKE_GPU_", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MEMORY_")
         self.env = {name: text for name, text in os.environ.items() if not name.startswith(ours)}
         self.env |= {"VRAMLET_DIR": str(self.ledger), "VRAMLET_CONFIG": str(folder / "settings")}
         self.settle("")

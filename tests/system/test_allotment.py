@@ -5,7 +5,18 @@ import sys
 
 import pytest
 
-from harness import BUILD, CARDS, GIB, IS_SANITIZED, MIB, NOBODY, PROGRAMS, needs_root, unshared, until
+from harness import (
+    BUILD,
+    CARDS,
+    GIB,
+    IS_SANITIZED,
+    MIB,
+    NOBODY,
+    PROGRAMS,
+    needs_root,
+    unshared,
+    until,
+)
 
 real_too = pytest.mark.real_too
 
@@ -75,11 +86,12 @@ SHELL_WRAPPER = f"""exec 3<&0
 for each in 1 2; do (echo context; echo take alloc {GIB}; cat) <&3 | "$0" | sed -un 3p & done; wait
 """
 PYTHON_WRAPPER = f"""
-import subprocess, sys
-for each in [subprocess.Popen(sys.argv[1], stdin=-1, stdout=-1, bufsize=0) for _ in range(2)]:
+import sys
+from subprocess import PIPE, Popen
+clients = [Popen(sys.argv[1], stdin=PIPE, stdout=PIPE, bufsize=0) for _ in range(2)]
+for each in clients:
     each.stdin.write(b"context\\ntake alloc {GIB}\\n")
     print([int(each.stdout.readline()) for _ in range(3)][-1], flush=True)
-    globals()[each.pid] = each
 sys.stdin.read()
 """
 
@@ -96,30 +108,36 @@ def test_siblings_share_the_lease_of_a_wrapper_that_never_touches_the_card(gpu, 
         assert budgets(gpu) == [3 * GIB] * count
 
 
-FORKER = f"""
-import ctypes, os, sys
-cuda = ctypes.CDLL("libcuda.so.1")
-def take():
+PYTHON_CLIENT = f"""
+import ctypes, os, signal, sys
+cuda, nvml = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL("libnvidia-ml.so.1")
+def take_a_gib():
     context, pointer = ctypes.c_void_p(), ctypes.c_void_p()
     cuda.cuInit(0)
     cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
     cuda.cuCtxSetCurrent(context)
     print(cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t({GIB})), flush=True)
+"""
+FORKING_CLIENT = f"""{PYTHON_CLIENT}
+done, tell_done = os.pipe()
 if os.fork() == 0:
-    take()
-    os.execv(sys.argv[1], sys.argv[1:])
+    take_a_gib()
+    os.write(tell_done, b".")
+    signal.pause()
+os.read(done, 1)
+take_a_gib()
+sys.stdin.readline()
+os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-def test_a_child_that_forks_and_execs_stays_in_the_one_lease(gpu):
-    after = "import time; time.sleep(60)"
-    script = FORKER.replace("    os.execv", "    sys.stdin.readline()\n    os.execv") + after
-    job = gpu.start(sys.executable, "-c", script, PROGRAMS / "gpu_client", env=allot("3G"))
-    assert job.line() == "0", job.said()
-    lease_id = gpu.lease()["id"]
+def test_a_forked_child_shares_the_lease_and_so_does_its_parent_after_an_exec(gpu):
+    job = gpu.start(sys.executable, "-c", FORKING_CLIENT, PROGRAMS / "gpu_client", env=allot("3G"))
+    assert (job.line(), job.line()) == ("0", "2"), job.said()
     assert (job.ask("exec"), job.ask("context")) == (0, 0)
-    assert job.ask("take alloc", 3 * GIB) == OUT_OF_MEMORY
-    assert gpu.lease()["id"] == lease_id
+    assert job.ask("take alloc", GIB) == OUT_OF_MEMORY
+    assert job.ask("take alloc", 512 * MIB) == 0
+    assert budgets(gpu) == [3 * GIB]
 
 
 def test_an_idle_forked_child_neither_takes_a_lease_nor_keeps_one(gpu):
@@ -149,10 +167,10 @@ def test_a_process_that_only_looks_sees_what_its_group_uses(gpu):
 
 
 def test_a_child_that_sets_another_size_is_a_job_of_its_own(gpu):
-    script = 'VRAMLET_VRAM=2G exec "$0"'
+    script = '(echo context; sleep 60) | "$0" | sed -un 2p & VRAMLET_VRAM=2G "$0"'
     job = gpu.start("sh", "-c", script, PROGRAMS / "gpu_client", env=allot("3G"))
-    assert (job.line(), job.ask("context")) == ("0", 0)
-    assert budgets(gpu) == [2 * GIB]
+    assert (job.line(), job.line(), job.ask("context")) == ("0", "0", 0)
+    assert budgets(gpu) == [2 * GIB, 3 * GIB]
 
 
 def test_a_group_has_one_size(gpu):
@@ -167,10 +185,7 @@ def test_two_users_never_share_a_group(gpu):
     gpu.client(env=allot("2G", group="one"))
     gpu.folder.chmod(0o1777)
     (gpu.folder / "books").chmod(0o666)
-    script = FORKER.replace("if os.fork() == 0:", f"os.seteuid({NOBODY})\nif True:").replace(
-        "os.execv(sys.argv[1], sys.argv[1:])", "sys.stdin.read()"
-    )
-    script = script.replace("def take", 'ctypes.CDLL("libnvidia-ml.so.1")\ndef take')
+    script = f"{PYTHON_CLIENT}os.seteuid({NOBODY}); take_a_gib(); sys.stdin.read()"
     other = gpu.start(sys.executable, "-c", script, env=allot("2G", group="one"))
     assert other.line() == "0", other.said()
     assert sorted(lease["uid"] for lease in gpu.device()["leases"]) == [0, NOBODY]
@@ -294,11 +309,12 @@ def test_a_damaged_or_deleted_record_does_not_give_the_group_a_second_lease(gpu)
     assert budgets(gpu) == [4 * GIB]
 
 
-def test_run_and_the_library_divide_an_allotment(gpu):
+@pytest.mark.parametrize("options", [(), ("--parkable",)])
+def test_run_and_the_library_divide_an_allotment(gpu, options):
     env = allot("4G", group="one")
     assert gpu.library(env=env).ask("usage")[0] == 4 * GIB
     assert "budget is only 4 GiB" in gpu.run("5G", env=env).stderr
-    inner, sibling = gpu.client("3G", env=env), gpu.client(env=env)
+    inner, sibling = gpu.client("3G", *options, env=env), gpu.client(env=env)
     assert inner.ask("take alloc", 3 * GIB) == OUT_OF_MEMORY
     assert sibling.ask("take alloc", 2 * GIB) == 0
     assert inner.ask("take alloc", GIB) == OUT_OF_MEMORY
@@ -346,3 +362,12 @@ def test_a_heap_knows_its_allotment_and_shows_its_figures_there(gpu):
     job = gpu.python("-c", HEAP_USER)
     assert "2 GiB" in job.line(), job.said()
     assert gpu.lease()["live_bytes"] == 256 * MIB
+
+
+def test_a_second_copy_of_the_preload_charges_nothing_twice(gpu):
+    both = f"{BUILD}/libvramlet-park.so:{PRELOAD}"
+    for way in ("linked", "dlsym", "resolved_resolver"):
+        client = gpu.client(env=allot("2G", LD_PRELOAD=both), way=way)
+        assert client.ask("take alloc", GIB) == 0
+        assert gpu.lease()["actual_bytes"] == GIB + CONTEXT
+        assert client.finish() == 0
