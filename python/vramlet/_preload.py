@@ -1,0 +1,28 @@
+"""Where the preload library is."""
+
+import importlib.metadata
+from collections.abc import Iterator
+from pathlib import Path
+
+from ._errors import NotFoundError
+
+_NAME = "libvramlet-preload.so"
+
+
+def _places() -> Iterator[Path]:
+    above = Path(__file__).absolute().parents[1]
+    if above.name == "python":  # a build folder
+        yield above.parent / _NAME
+    yield above / "lib" / _NAME  # pip install --target
+    for distribution in importlib.metadata.distributions(name="vramlet", path=[str(above)]):
+        yield from (Path(file.locate()) for file in distribution.files or () if file.name == _NAME)
+
+
+def find_preload() -> str:
+    """The one that came with this package, never that of another installation."""
+    found = next((path.resolve() for path in _places() if path.is_file()), None)
+    if found is None:
+        raise NotFoundError(f"{_NAME} is missing from this installation of vramlet")
+    if set(" :$") & set(str(found)):
+        raise NotFoundError(f"{found} cannot be preloaded: its path has a space, a colon or a $")
+    return str(found)
