@@ -8,7 +8,7 @@ PYTHON ?= $(shell python3 -c 'import pytest' 2>/dev/null && echo python3 || echo
 PYTEST = VRAMLET_BUILD=$(BUILD) PYTHONDONTWRITEBYTECODE=1 $(PYTHON) -m pytest -q
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-frameworks bench lint format sanitize clean setup
+.PHONY: all demo test test-frameworks test-cluster bench lint format sanitize clean setup
 
 all: setup
 	@cmake -S . -B $(BUILD) $(CMAKE_FLAGS) --log-level=WARNING
@@ -32,6 +32,16 @@ build-frameworks/ready: scripts/frameworks.txt
 
 test-frameworks: build-frameworks/ready
 	$(MAKE) test PYTHON=build-frameworks/bin/python TESTS="$$(grep -l 'importorskip("t' tests/python/*.py | xargs)"
+
+build-ray/ready: scripts/ray.txt
+	@scripts/setup lint
+	python3 -m venv build-ray
+	build-ray/bin/pip install --quiet --requirement $<
+	@touch $@
+
+test-cluster: all build-ray/ready
+	@scripts/setup slurm
+	VRAMLET_BUILD=$(BUILD) scripts/isolated build-ray/bin/python -B -m pytest -q $(or $(TESTS),tests/cluster)
 
 bench: all
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/ledger.py
@@ -67,4 +77,4 @@ format: .venv/ready
 	.venv/bin/ruff format .
 
 clean:
-	rm -rf build build-address build-thread build-aarch64 build-frameworks .venv
+	rm -rf build build-address build-thread build-aarch64 build-frameworks build-ray build-slurm .venv
