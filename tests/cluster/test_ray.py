@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from ray_nodes import ray, two_nodes
 
-from harness import BUILD, GIB, MIB, PROGRAMS, import_package, until
+from harness import BUILD, GIB, MIB, PROGRAMS, ROOT, import_package, until
 
 vramlet = import_package()
 options = import_package("vramlet.ray").options
@@ -106,7 +107,9 @@ def test_ray_runs_on_loopback_and_without_its_dashboard(nodes):
     commands = [path.read_bytes() for path in Path("/proc").glob("[0-9]*/cmdline") if path.exists()]
     assert sum(b"raylet/raylet" in command.split(b"\0")[0] for command in commands) == 2
     assert not any(b"dashboard/dashboard.py" in command for command in commands)
-    assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
+    listening = subprocess.check_output(["ss", "-Hltn"], text=True).splitlines()
+    addresses = {line.split()[3].rpartition(":")[0] for line in listening}
+    assert addresses and addresses <= {"127.0.0.1", "[::ffff:127.0.0.1]"}
 
 
 def test_a_size_is_a_fraction_of_the_smallest_card_of_any_node(nodes):
@@ -176,3 +179,11 @@ def test_a_worker_heeds_leases_that_ray_does_not_know(nodes):
     assert local_job.finish() == 0
     assert get(actor.take.remote(MIB)) == 2 * GIB
     ray.kill(actor)
+
+
+def test_the_manuals_example_runs(nodes):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)
+    env = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+    command = [sys.executable, "-c", code]
+    said = subprocess.check_output(command, env=env, text=True, timeout=PATIENCE_SECONDS)
+    assert f"{[6 * GIB, 2 * GIB]}\n" in said
