@@ -3,7 +3,7 @@
 A size is a number of bytes or a text such as "10G". A time is seconds or a text such as "5m".
 `vramlet.torch` and `vramlet.cupy` put the heap under those libraries. `vramlet.torch` and
 `vramlet.numpy` move their arrays to a device and back. `vramlet.transformers` puts a paged KV
-cache under a model.
+cache under a model. `vramlet.ray` holds a task or an actor to a size.
 """
 
 import importlib
@@ -104,6 +104,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """The adapters load when they are first named, since each needs its library."""
-        if name in ("cupy", "numpy", "snapshot", "torch", "transformers"):
+        if name in ("cupy", "numpy", "ray", "snapshot", "torch", "transformers"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

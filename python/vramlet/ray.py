@@ -41,8 +41,11 @@ def _survey_node(card_count: int) -> _Cards:
 @functools.lru_cache(maxsize=1)
 def _survey(nodes: tuple[tuple[str, int], ...]) -> _Cards:
     # It asks for nothing, so that a busy node answers too. Ray would then hide the cards from it.
-    unmasked = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
-    task = ray.remote(num_cpus=0, max_calls=1, runtime_env=unmasked)(_survey_node)
+    variables = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+    # The node's own, and not those that it would inherit from a calling task.
+    for name in ("VRAMLET_VRAM", "VRAMLET_GROUP", "VRAMLET_ALLOTMENT"):
+        variables[name] = f"${{{name}}}"
+    task = ray.remote(num_cpus=0, max_calls=1, runtime_env={"env_vars": variables})(_survey_node)
     answers = [
         task.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False)

@@ -187,3 +187,25 @@ def test_the_manuals_example_runs(nodes):
     command = [sys.executable, "-c", code]
     said = subprocess.check_output(command, env=env, text=True, timeout=PATIENCE_SECONDS)
     assert f"{[6 * GIB, 2 * GIB]}\n" in said
+
+
+def test_a_task_that_has_a_budget_still_measures_the_cards(nodes):
+    @ray.remote(**options("2G"))
+    def plan():
+        return options("4G")["num_gpus"]
+
+    assert get(plan.remote()) == 0.5
+
+
+def test_a_node_that_runs_under_a_budget_hands_out_only_that(nodes):
+    preload = str(BUILD / "libvramlet-preload.so")
+    node = nodes.add("shard", 16384, LD_PRELOAD=preload, VRAMLET_VRAM="4G", VRAMLET_GROUP="job")
+    try:
+        assert options("2G")["num_gpus"] == 0.5
+        actors = [holder("2G", "shard") for _ in range(2)]
+        assert get([actor.take.remote(GIB) for actor in actors]) == [2 * GIB] * 2
+        assert budgets(nodes["shard"]) == [2 * GIB] * 2
+        for actor in actors:
+            ray.kill(actor)
+    finally:
+        nodes.cluster.remove_node(node)
