@@ -95,6 +95,10 @@ if(VRAMLET_PYTHON)
   add_subdirectory(python)
 endif()
 
+if(VRAMLET_TESTS OR VRAMLET_SANITIZE MATCHES fuzzer)
+  add_subdirectory(tests/fuzz)
+endif()
+
 if(VRAMLET_TESTS)
   enable_testing()
   add_subdirectory(tests)

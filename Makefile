@@ -49,6 +49,15 @@ sanitize:
 	    $(MAKE) test BUILD=build-thread CMAKE_FLAGS=-DVRAMLET_SANITIZE=thread \
 	    TESTS="-k 'test_unit or test_threads or 10000_rounds'"
 
+FUZZ_SECONDS ?= 5
+.PHONY: fuzz
+fuzz: setup
+	@scripts/setup fuzz
+	@cmake -S . -B build-fuzz --log-level=WARNING -DCMAKE_C_COMPILER=clang -DVRAMLET_TESTS=OFF \
+	    -DVRAMLET_PYTHON=OFF -DVRAMLET_SANITIZE=address,undefined,fuzzer-no-link
+	@cmake --build build-fuzz --target fuzzers --parallel $(JOBS) -- --silent
+	tests/fuzz/run build-fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 .venv/ready: scripts/requirements.txt
 	@scripts/setup lint
 	python3 -m venv .venv
@@ -67,4 +76,4 @@ format: .venv/ready
 	.venv/bin/ruff format .
 
 clean:
-	rm -rf build build-address build-thread build-aarch64 build-frameworks .venv
+	rm -rf build build-address build-thread build-fuzz build-aarch64 build-frameworks .venv

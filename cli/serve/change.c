@@ -118,9 +118,8 @@ static bool read_order(change *self)
     struct evbuffer *input = evhttp_request_get_input_buffer(self->request);
     const char *text = (const char *)evbuffer_pullup(input, -1);
     json_error_t error;
-    json_t *body =
-        json_loadb(text ? text : "", text ? evbuffer_get_length(input) : 0,
-                   JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, &error);
+    json_t *body = json_loadb(text ? text : "", text ? evbuffer_get_length(input) : 0,
+                              ORDER_JSON_FLAGS, &error);
     if (!body) {
         REFUSE(self->request, HTTP_BADREQUEST, "bad_json", "the body is not JSON: %s, at byte %d",
                error.text, error.position);

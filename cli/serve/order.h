@@ -6,6 +6,8 @@
 
 #include <jansson.h>
 
+#define ORDER_JSON_FLAGS (JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES)
+
 typedef struct order {
     uint64_t bytes;       /* 0: the default */
     uint64_t duration_ns; /* 0: for good */

@@ -6,15 +6,32 @@
 
 #define UTF8_BOM "\xef\xbb\xbf"
 
-/* The fields are ASCII, so the other characters of a UTF-16 file need not survive. */
-static int next_character(line_reader *self)
+static int next_unit(line_reader *self)
 {
     int first = getc_unlocked(self->file);
     if (self->encoding == LINES_UTF8 || first == EOF)
         return first;
     int second = getc_unlocked(self->file) & 0xff;
-    int code = self->encoding == LINES_UTF16_LITTLE ? first | second << 8 : first << 8 | second;
-    return code < 0x80 ? code : code == 0xa0 || code == 0xfeff ? ' ' : '?';
+    return self->encoding == LINES_UTF16_LITTLE ? first | second << 8 : first << 8 | second;
+}
+
+/* UTF-16 comes out as UTF-8, and half a surrogate pair as a NUL, which is not text. */
+static int next_character(line_reader *self)
+{
+    if (self->pending_bytes > 0)
+        return 0x80 | (self->code >> 6 * --self->pending_bytes & 0x3f);
+    int code = next_unit(self);
+    if (self->encoding == LINES_UTF8 || code < 0x80)
+        return code;
+    if (code >= 0xd800 && code <= 0xdfff) {
+        int low = next_unit(self);
+        if (code >= 0xdc00 || low < 0xdc00 || low > 0xdfff)
+            return '\0';
+        code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
+    }
+    self->code = code;
+    self->pending_bytes = 1 + (code >= 0x800) + (code >= 0x10000);
+    return (0xff80 >> self->pending_bytes & 0xff) | code >> 6 * self->pending_bytes;
 }
 
 static vrl_status sniff(line_reader *self, const char *start, size_t *length)

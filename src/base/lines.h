@@ -1,4 +1,4 @@
-/* Lines of a text file whose fields are ASCII, with any line end, in UTF-8 or UTF-16. */
+/* Lines of a text file, with any line end, in UTF-8 or UTF-16. */
 #ifndef VRL_BASE_LINES_H
 #define VRL_BASE_LINES_H
 
@@ -16,6 +16,8 @@ typedef struct line_reader {
         LINES_UTF16_LITTLE,
         LINES_UTF16_BIG
     } encoding;
+    int code;          /* the latest character of UTF-16 */
+    int pending_bytes; /* of its UTF-8 */
     bool follows_return;
     bool is_at_end; /* the latest line was the last */
     uint32_t number;

@@ -194,9 +194,10 @@ vrl_status share_parse(const char *text, uint64_t *out_ppm)
 vrl_status integer_parse(const char *text, int64_t lowest, int64_t highest, int64_t *out)
 {
     char *end;
+    const char *start = text_skip_blanks(text);
     errno = 0;
-    long long value = strtoll(text, &end, 10);
-    if (end == text || *text_skip_blanks(end) || errno || value < lowest || value > highest)
+    long long value = strtoll(start, &end, 10);
+    if (end == start || *text_skip_blanks(end) || errno || value < lowest || value > highest)
         return FAIL(VRL_E_INVALID, "\"%.64s\" is not a whole number from %" PRId64 " to %" PRId64,
                     text, lowest, highest);
     *out = value;

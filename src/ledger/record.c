@@ -245,6 +245,8 @@ static void take_claim(reader *in, claim *self)
             for (size_t i = 0; i < COUNT_OF(parking_sizes); i++)
                 take_word(in, VRL_MAX_BYTES, card, parking_sizes[i]);
     }
+    in->is_whole &= self->rank.id <= MAX_ID && self->rank.priority >= -VRL_MAX_PRIORITY &&
+                    self->rank.priority <= VRL_MAX_PRIORITY;
     in->is_whole &=
         self->need >= 1 && self->need <= self->count && self->floor_bytes <= self->ceiling_bytes;
 }

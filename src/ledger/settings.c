@@ -88,7 +88,7 @@ static size_t narrow_utf16(char *text, size_t length)
         if (code < 0x80)
             text[kept++] = (char)code;
         else
-            text[kept++] = code == 0xa0 ? ' ' : '?';
+            text[kept++] = code == 0xa0 || code == 0xfeff ? ' ' : '?';
     }
     text[kept] = '\0';
     return kept;

@@ -1,0 +1,25 @@
+# One program for each file of targets/. With libFuzzer it searches, and otherwise it replays files.
+add_library(fuzz-support OBJECT fuzz.c)
+target_include_directories(fuzz-support PUBLIC . ${PROJECT_SOURCE_DIR}/cli ${JANSSON_INCLUDE}
+                           ${EVENT_INCLUDE})
+target_link_libraries(fuzz-support PUBLIC core ${JANSSON_LIBRARY})
+if(VRAMLET_SANITIZE MATCHES fuzzer)
+  target_link_options(fuzz-support INTERFACE -fsanitize=fuzzer)
+else()
+  target_sources(fuzz-support PRIVATE replay.c)
+endif()
+
+set(cli_of_requests replay/requests.c)
+set(cli_of_order serve/order.c)
+set(cli_of_hosts serve/address.c serve/guard.c)
+
+add_custom_target(fuzzers)
+file(GLOB targets CONFIGURE_DEPENDS targets/*.c)
+foreach(source ${targets})
+  get_filename_component(name ${source} NAME_WE)
+  list(TRANSFORM cli_of_${name} PREPEND ${PROJECT_SOURCE_DIR}/cli/)
+  add_executable(fuzz-${name} ${source} ${cli_of_${name}})
+  target_link_libraries(fuzz-${name} PRIVATE fuzz-support)
+  set_target_properties(fuzz-${name} PROPERTIES OUTPUT_NAME ${name})
+  add_dependencies(fuzzers fuzz-${name})
+endforeach()

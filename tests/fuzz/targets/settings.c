@@ -1,0 +1,54 @@
+/* The settings file. */
+#include "fuzz.h"
+
+#include "base/clock.h"
+#include "ledger/settings.h"
+
+#include <vramlet/ledger.h>
+
+#include <inttypes.h>
+
+static bool parse(const char *text, size_t bytes, settings *out)
+{
+    char *copy = copy_of(text, bytes);
+    bool is_read = is_accepted(settings_parse(copy, bytes, out));
+    free(copy);
+    return is_read;
+}
+
+/* It frees `text`. */
+static bool means(char *text, size_t bytes, const settings *wanted)
+{
+    settings found;
+    bool is_same = parse(text, bytes, &found) && memcmp(&found, wanted, sizeof found) == 0;
+    free(text);
+    return is_same;
+}
+
+static char *write_out(const settings *self)
+{
+    return text_from("%sreserve_factor = %.6f\nuser_quota = %.6f\npatience = %" PRIu64 ".%09" PRIu64
+                     "\nmax_priority = %" PRId64,
+                     self->reserve_ppm ? "" : "#", (double)self->reserve_ppm / WHOLE_PPM,
+                     (double)self->quota_ppm / WHOLE_PPM, self->patience_ns / SECOND,
+                     self->patience_ns % SECOND, self->max_priority);
+}
+
+void fuzz(const char *input, size_t bytes)
+{
+    settings found;
+    if (!parse(input, bytes, &found)) {
+        CHECK(strstr(vrl_error_message(), "line ") || strstr(vrl_error_message(), "not text"));
+        return;
+    }
+    CHECK(found.reserve_ppm <= WHOLE_PPM && found.quota_ppm > 0 && found.quota_ppm <= WHOLE_PPM);
+    CHECK(found.patience_ns <= MAX_DURATION_NS);
+    CHECK(found.max_priority >= 0 && found.max_priority <= VRL_MAX_PRIORITY);
+    char *text = write_out(&found);
+    CHECK(means(text, strlen(text), &found));
+    for (int is_little_endian = 0; is_little_endian < 2; is_little_endian++) {
+        size_t wide_bytes;
+        char *wide = utf16_of(input, bytes, is_little_endian, &wide_bytes);
+        CHECK(!wide || means(wide, wide_bytes, &found));
+    }
+}
