@@ -156,7 +156,8 @@ VRL_API vrl_status vrl_kv_step_done(vrl_kv *kv, vrl_step step);
 
 /* Evicts unused prefixes, moves the blocks that are left together, waits for the stream, and holds
  * at most `bytes` after that, or its least size. VRL_E_DEVICE_OOM: the sequences need more.
- * VRL_E_BUSY: an open step has a block that would have to move. */
+ * VRL_E_BUSY: an open step has a block that would have to move. If the driver fails to unmap, the
+ * shrink stands all the same. */
 VRL_API VRL_NODISCARD vrl_status vrl_kv_shrink(vrl_kv *kv, uint64_t bytes);
 
 /* To at most `bytes`, and at most the full size. VRL_E_DEVICE_OOM: it may be tried again. */

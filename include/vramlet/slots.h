@@ -61,8 +61,9 @@ VRL_API void vrl_slots_destroy(vrl_slots *slots);
 
 /* Keeps `bytes`, rounded up to whole segments, and returns the later segments to the driver once
  * the work on `stream` is done, which it waits for. The slots that are left keep their contents.
- * VRL_E_UNSUPPORTED: they are not segmented; the message says why.
- * VRL_E_BUSY: the stream is being captured, or a cache has the slots. */
+ * If the driver fails to unmap one, the shrink stands all the same, and the next resize tries
+ * again. VRL_E_UNSUPPORTED: they are not segmented; the message says why. VRL_E_BUSY: the stream is
+ * being captured, or a cache has the slots. */
 VRL_API VRL_NODISCARD vrl_status vrl_slots_shrink(vrl_slots *slots, uint64_t bytes,
                                                   vrl_stream stream);
 

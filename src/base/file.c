@@ -43,8 +43,12 @@ ssize_t file_read_text(const char *path, char *out, size_t out_bytes)
 static bool is_ours(int fd)
 {
     struct stat now;
-    return fd >= 0 && (size_t)fd < table_size && table[fd].in_use && fstat(fd, &now) == 0 &&
-           now.st_dev == table[fd].device && now.st_ino == table[fd].inode;
+    if (fd < 0 || (size_t)fd >= table_size || !table[fd].in_use)
+        return false;
+    /* If the kernel cannot say, disowning it would leave its locks held for good. */
+    if (fstat(fd, &now) != 0)
+        return errno != EBADF;
+    return now.st_dev == table[fd].device && now.st_ino == table[fd].inode;
 }
 
 static void lock_table(void)

@@ -2,6 +2,7 @@
 #ifndef VRL_BASE_FILE_H
 #define VRL_BASE_FILE_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -9,6 +10,12 @@
 
 /* Reads up to `out_bytes` - 1 and adds a NUL. Returns the length, or -1 with errno set. */
 ssize_t file_read_text(const char *path, char *out, size_t out_bytes);
+
+/* Whether an errno is of a passing kind, and so says nothing about the file that was asked for. */
+static inline bool file_error_is_passing(int code)
+{
+    return code == EMFILE || code == ENFILE || code == ENOMEM || code == EIO;
+}
 
 static inline bool file_is_same(const struct stat *a, const struct stat *b)
 {

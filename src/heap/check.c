@@ -45,6 +45,15 @@ static const char *check_backed(const range *where, device_address start, device
     return NULL;
 }
 
+/* All that may be there is what a rollback could not unmap. */
+static const char *check_unbacked(const range *where, device_address start, device_address end)
+{
+    for (size_t at = range_search(where, start);
+         at < where->mappings.count && where->mappings.items[at].start < end; at++)
+        REQUIRE(where->mappings.items[at].is_leaving && !where->mappings.items[at].timeline);
+    return NULL;
+}
+
 static const char *count_block(const vrl_heap *heap, const block *each, tally *sums)
 {
     if (each->kind == BLOCK_LIVE) {
@@ -69,7 +78,7 @@ static const char *check_arena(const vrl_heap *heap, const arena *self, tally *s
         if (each->kind == BLOCK_HOLE || each->kind == BLOCK_GAP)
             REQUIRE(each->after->kind != each->kind || each->after->lane != each->lane);
         if (each->kind == BLOCK_GAP)
-            REQUIRE(span_is_vacant((span){self->range, each->start, at}));
+            REQUIRE_SOUND(check_unbacked(self->range, each->start, at));
         if (each->kind != BLOCK_GAP && each->kind != BLOCK_LEAVING) {
             REQUIRE_SOUND(check_backed(self->range, each->start, at));
             held_bytes += each->bytes;

@@ -133,10 +133,10 @@ static bool create(holding *self, int folder_fd)
     char draft[RECORD_NAME_BYTES];
     record_side_name(RECORD_DRAFT_PREFIX, random_u64(), draft);
     int fd = private_open(folder_fd, draft, O_RDWR | O_CREAT | O_EXCL, 0600);
-    if (fd < 0)
+    if (fd < 0 && errno == EEXIST) /* after any other failure, the file may have been made */
         return false;
-    if (take_seat(self, fd) && write_claim(fd, self->claim) && fchmod(fd, SHARED_MODE) == 0 &&
-        folder_rename(folder_fd, draft, RECORD_NAME(&self->name))) {
+    if (fd >= 0 && take_seat(self, fd) && write_claim(fd, self->claim) &&
+        fchmod(fd, SHARED_MODE) == 0 && folder_rename(folder_fd, draft, RECORD_NAME(&self->name))) {
         replace_fd(&self->fd, fd);
         return true;
     }
@@ -163,7 +163,9 @@ static bool name_the_charge(holding *self, int folder_fd)
     uint64_t bytes = unnamed_charge(self);
     if (bytes == 0)
         return true;
-    if (linkat(folder_fd, RECORD_NAME(&self->name), folder_fd, GROWN_NAME(self, bytes), 0) != 0)
+    /* The name is there already if it could not be dropped. */
+    if (linkat(folder_fd, RECORD_NAME(&self->name), folder_fd, GROWN_NAME(self, bytes), 0) != 0 &&
+        (errno != EEXIST || !is_file_at(self->fd, folder_fd, GROWN_NAME(self, bytes))))
         return false;
     drop_grown_name(self, folder_fd, &self->latest_grown_bytes);
     *(self->earliest_grown_bytes ? &self->latest_grown_bytes : &self->earliest_grown_bytes) = bytes;

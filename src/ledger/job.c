@@ -78,7 +78,7 @@ vrl_status job_read_claim(const job_link *job, claim **out)
     *out = NULL;
     int folder_fd = open(job->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder_fd < 0)
-        return VRL_OK;
+        return file_error_is_passing(errno) ? FAIL_ERRNO("cannot open the job's ledger") : VRL_OK;
     claim_name name = claim_name_of(job->claim, false);
     vrl_status status = scan_read_claim(folder_fd, &name, out);
     if (status == VRL_OK && !*out && mark_exists(folder_fd, name.keys[0], name.rank.id)) {
@@ -145,6 +145,8 @@ bool job_is_in_folder(const job_link *job, int folder_fd)
 {
     struct stat theirs;
     struct stat ours;
-    return stat(job->folder, &theirs) == 0 && fstat(folder_fd, &ours) == 0 &&
-           file_is_same(&theirs, &ours);
+    /* If the kernel cannot say, it is safer to stay within the job's budget. */
+    if (stat(job->folder, &theirs) != 0 || fstat(folder_fd, &ours) != 0)
+        return file_error_is_passing(errno);
+    return file_is_same(&theirs, &ours);
 }

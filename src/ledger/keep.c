@@ -72,10 +72,12 @@ static vrl_status remove_earlier(const survey *view, bool of_all_users)
     for (size_t i = 0; i < view->scan.keeps.count; i++) {
         const keep_free *each = &view->scan.keeps.items[i];
         struct stat about;
-        if (each->key == view->ledger->cards[0].key &&
-            fstatat(view->folder_fd, NAME_OF(each), &about, AT_SYMLINK_NOFOLLOW) == 0 &&
-            (of_all_users || about.st_uid == geteuid()) &&
-            unlinkat(view->folder_fd, NAME_OF(each), 0) != 0 && errno != ENOENT)
+        if (each->key != view->ledger->cards[0].key)
+            continue;
+        int result = fstatat(view->folder_fd, NAME_OF(each), &about, AT_SYMLINK_NOFOLLOW);
+        if (result == 0 && (of_all_users || about.st_uid == geteuid()))
+            result = unlinkat(view->folder_fd, NAME_OF(each), 0);
+        if (result != 0 && errno != ENOENT)
             return FAIL_ERRNO("cannot remove the earlier keep-free setting");
     }
     return VRL_OK;

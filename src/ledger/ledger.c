@@ -224,18 +224,21 @@ void ledger_unlock(vrl_ledger *self)
 }
 
 /* Marks are a second line of defence, so a failure to set one is not reported. */
-static void set_marks(const vrl_ledger *self, const claim *own, bool is_held)
+static bool set_marks(const vrl_ledger *self, const claim *own, bool is_held)
 {
+    bool is_set = true;
     for (const claim_card *card = own->cards; card < own->cards + own->count; card++)
-        mark_set(self->marks_fd, card->key, own->rank.id, is_held ? card->budget_bytes : 0);
+        is_set &=
+            mark_set(self->marks_fd, card->key, own->rank.id, is_held ? card->budget_bytes : 0);
+    return is_set;
 }
 
 void ledger_mark(vrl_ledger *self, int folder_fd, const claim *own)
 {
     struct stat marked;
     struct stat current;
-    if (fstat(self->marks_fd, &marked) != 0 || fstat(folder_fd, &current) != 0 ||
-        !file_is_same(&marked, &current)) {
+    bool is_known = fstat(self->marks_fd, &marked) == 0 && fstat(folder_fd, &current) == 0;
+    if (is_known ? !file_is_same(&marked, &current) : errno == EBADF) {
         private_close(&self->marks_fd);
         self->marks_fd = private_open(folder_fd, ".", O_RDONLY | O_DIRECTORY, 0);
     }
@@ -244,8 +247,9 @@ void ledger_mark(vrl_ledger *self, int folder_fd, const claim *own)
 
 void ledger_unmark(vrl_ledger *self, const claim *own)
 {
-    if (private_is_open(self->marks_fd))
-        set_marks(self, own, false);
+    /* One that stayed would be charged as a lost lease, so it is better that all go. */
+    if (private_is_open(self->marks_fd) && !set_marks(self, own, false))
+        private_close(&self->marks_fd);
 }
 
 void vrl_ledger_close(vrl_ledger *ledger)

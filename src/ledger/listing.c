@@ -212,6 +212,8 @@ vrl_status listing_make(survey *view, uint32_t key, bool of_waiters, vrl_listing
         return FAIL_HOST_OOM();
     vrl_status status =
         of_waiters ? add_waiters(listing, view, key) : add_holders(listing, view, key);
+    if (status == VRL_OK)
+        status = view->scan.waiter_status;
     if (status != VRL_OK) {
         vrl_listing_free(listing);
         return status;

@@ -1,6 +1,7 @@
 #include "ledger/locks.h"
 
 #include "base/arith.h"
+#include "base/error.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,12 +44,17 @@ static bool is_taken_by_another(void)
     return errno == EAGAIN || errno == EACCES;
 }
 
-/* Finds some lock that a `probe` lock would collide with: not always the lowest. */
+/* Finds some lock that a `probe` lock would collide with: not always the lowest. If it finds
+ * none, errno is 0 unless the kernel could not say. */
 static bool find_lock(int fd, short probe, range where, range *found)
 {
     struct flock lock = {
         .l_type = probe, .l_start = (off_t)where.start, .l_len = (off_t)where.length};
-    if (fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+    bool has_failed = fcntl(fd, F_OFD_GETLK, &lock) != 0;
+    /* Any other error means that the file takes no locks, as some systems' folders do not. */
+    if (!has_failed || (errno != ENOLCK && errno != ENOMEM))
+        errno = 0;
+    if (has_failed || lock.l_type == F_UNLCK)
         return false;
     uint64_t end = where.start + where.length;
     if (lock.l_len > 0)
@@ -66,17 +72,21 @@ typedef struct lock_walk {
     void *context;
 } lock_walk;
 
-static void walk_locks(lock_walk *walk, range where)
+/* False, with errno set, if the kernel could not say. */
+static bool walk_locks(lock_walk *walk, range where)
 {
     range found;
-    while (where.length > 0 && walk->locks_left > 0 &&
-           find_lock(walk->fd, walk->probe, where, &found)) {
+    while (where.length > 0 && walk->locks_left > 0) {
+        if (!find_lock(walk->fd, walk->probe, where, &found))
+            return errno == 0;
         walk->locks_left--;
         walk->visit(walk->context, found);
-        walk_locks(walk, (range){where.start, found.start - where.start});
+        if (!walk_locks(walk, (range){where.start, found.start - where.start}))
+            return false;
         uint64_t after = found.start + found.length;
         where = (range){after, where.start + where.length - after};
     }
+    return true;
 }
 
 /* Seats and tallies are write locks, which only the file's owner can take. Probing with a read
@@ -156,7 +166,8 @@ tally tally_read(int fd, unsigned card)
 {
     tally sum = {0};
     lock_walk walk = {fd, F_RDLCK, 2 * MAX_SEATS, add_to_tally, &sum};
-    walk_locks(&walk, (range){tally_start(card, 0), (UINT64_C(1) << TALLY_CARD_SHIFT) - 1});
+    sum.is_whole =
+        walk_locks(&walk, (range){tally_start(card, 0), (UINT64_C(1) << TALLY_CARD_SHIFT) - 1});
     return sum;
 }
 
@@ -222,7 +233,7 @@ bool mark_set(int folder_fd, uint32_t key, vrl_lease_id id, uint64_t bytes)
 bool mark_exists(int folder_fd, uint32_t key, vrl_lease_id id)
 {
     range found;
-    return find_lock(folder_fd, F_WRLCK, (range){mark_start(key, id), 1}, &found);
+    return find_lock(folder_fd, F_WRLCK, (range){mark_start(key, id), 1}, &found) || errno != 0;
 }
 
 typedef struct mark_walk {
@@ -238,10 +249,11 @@ static void collect_mark(void *context, range lock)
         walk->is_whole &= ARRAY_PUSH(walk->list, found);
 }
 
-bool marks_read(int folder_fd, uint32_t key, mark_list *out)
+vrl_status marks_read(int folder_fd, uint32_t key, mark_list *out)
 {
     mark_walk marks = {out, true};
     lock_walk walk = {folder_fd, F_WRLCK, 2 * MAX_SEATS, collect_mark, &marks};
-    walk_locks(&walk, (range){mark_start(key, 0), UINT64_C(1) << MARK_KEY_SHIFT});
-    return marks.is_whole;
+    if (!walk_locks(&walk, (range){mark_start(key, 0), UINT64_C(1) << MARK_KEY_SHIFT}))
+        return FAIL_ERRNO("cannot read the locks on the ledger's folder");
+    return marks.is_whole ? VRL_OK : FAIL_HOST_OOM();
 }

@@ -31,6 +31,7 @@ void turn_leave(int fd);
 typedef struct tally {
     uint64_t bytes;
     unsigned processes;
+    bool is_whole; /* else errno says why some of it could not be read */
 } tally;
 
 bool tally_set(int fd, unsigned card, unsigned seat, uint64_t old_bytes, uint64_t bytes);
@@ -53,8 +54,9 @@ typedef ARRAY(mark) mark_list;
 vrl_lease_id mark_short_id(vrl_lease_id id);
 /* 0 bytes removes it. */
 bool mark_set(int folder_fd, uint32_t key, vrl_lease_id id, uint64_t bytes);
+/* True also if the kernel cannot say. */
 bool mark_exists(int folder_fd, uint32_t key, vrl_lease_id id);
-/* Its cost grows with the square of the number of marks. False when memory ran out. */
-bool marks_read(int folder_fd, uint32_t key, mark_list *out);
+/* Its cost grows with the square of the number of marks. */
+vrl_status marks_read(int folder_fd, uint32_t key, mark_list *out);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "ledger/folder.h"
 #include "ledger/locks.h"
 #include "ledger/record.h"
@@ -37,9 +38,17 @@ static vrl_status read_live(int fd, const claim_name *name, int64_t uid, claim *
     if (!self)
         return status;
     self->uid = uid;
-    if (!name->is_waiter && (self->is_damaged || self->flags & CLAIM_TALLIED))
-        for (unsigned i = 0; i < self->count; i++)
-            self->cards[i].tally_bytes = tally_read(fd, i).bytes;
+    bool has_tally = !name->is_waiter && (self->is_damaged || self->flags & CLAIM_TALLIED);
+    for (unsigned i = 0; has_tally && i < self->count; i++) {
+        tally sum = tally_read(fd, i);
+        if (!sum.is_whole) {
+            status = FAIL_ERRNO("cannot read the locks on a record of the ledger");
+            free(self);
+            *out = NULL;
+            return status;
+        }
+        self->cards[i].tally_bytes = sum.bytes;
+    }
     return VRL_OK;
 }
 
@@ -48,7 +57,7 @@ static vrl_status read_unopenable(int folder_fd, const char *file, const claim_n
 {
     if (errno == ENOENT)
         return VRL_OK;
-    if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EIO)
+    if (file_error_is_passing(errno))
         return FAIL_ERRNO("cannot read the ledger's record %s", file);
     /* Its lock cannot be probed, so its mark says whether it lives. */
     if (name->is_waiter || !mark_exists(folder_fd, name->keys[0], name->rank.id))
@@ -88,13 +97,20 @@ vrl_status scan_read_claim(int folder_fd, const claim_name *name, claim **out)
     return read_file(folder_fd, RECORD_NAME(name), name, SCAN_RECORDS, out);
 }
 
-/* A draft is not locked at first, so only its age shows that its writer has died. */
+/* A draft is not locked at first, so it must be old too. The clock may have been set either way. */
 static void clear_abandoned_draft(int folder_fd, const char *file)
 {
     struct stat about;
-    if (fstatat(folder_fd, file, &about, AT_SYMLINK_NOFOLLOW) == 0 &&
-        time(NULL) - about.st_mtime > ABANDONED_DRAFT_SECONDS)
+    time_t now = time(NULL);
+    if (fstatat(folder_fd, file, &about, AT_SYMLINK_NOFOLLOW) != 0 ||
+        (about.st_mtime >= now - ABANDONED_DRAFT_SECONDS &&
+         about.st_mtime <= now + ABANDONED_DRAFT_SECONDS))
+        return;
+    int fd = openat(folder_fd, file, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0 || !seats_any_taken(fd))
         unlinkat(folder_fd, file, 0);
+    if (fd >= 0)
+        close(fd);
 }
 
 static vrl_status add_holder(scan *self, claim *holder)
@@ -162,7 +178,7 @@ static vrl_status drop_mark_of_file(void *marks, const char *file)
 static vrl_status add_lost_holders(scan *self, uint32_t key)
 {
     mark_list marks = {0};
-    vrl_status status = marks_read(self->folder_fd, key, &marks) ? VRL_OK : FAIL_HOST_OOM();
+    vrl_status status = marks_read(self->folder_fd, key, &marks);
     for (size_t i = 0; i < self->holders.count; i++) {
         const claim *holder = self->holders.items[i];
         const claim_card *card = claim_find_card(holder, key);
@@ -281,8 +297,10 @@ const claim *scan_waiter(scan *self, size_t index)
 {
     queue_entry *entry = &self->waiters.items[index];
     /* Missing a waiter costs it a turn at worst; it cannot cause an overcommit. */
-    if (!entry->is_opened)
-        (void)scan_read_claim(self->folder_fd, &entry->name, &entry->claim);
+    vrl_status status =
+        entry->is_opened ? VRL_OK : scan_read_claim(self->folder_fd, &entry->name, &entry->claim);
+    if (status != VRL_OK)
+        self->waiter_status = status;
     entry->is_opened = true;
     return entry->claim;
 }

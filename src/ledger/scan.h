@@ -28,6 +28,7 @@ typedef struct scan {
     keep_list keeps;
     scan_depth depth;
     bool has_grown_lease;
+    vrl_status waiter_status; /* of the latest waiter that could not be read */
 } scan;
 
 /* `cards` are searched for holders whose record was deleted. Call scan_free() also on failure. */

@@ -47,6 +47,22 @@ bool span_is_vacant(span where)
     return at == where.range->mappings.count || where.range->mappings.items[at].start >= where.end;
 }
 
+static vrl_status unmap_leaving(span where, bool is_final);
+
+/* A rollback that could not unmap has left its mapping at addresses that count as free. */
+static vrl_status clear_leftovers(span where)
+{
+    range *self = where.range;
+    if (span_is_vacant(where))
+        return VRL_OK;
+    size_t first = range_search(self, where.start);
+    size_t last = first;
+    while (last + 1 < self->mappings.count && self->mappings.items[last + 1].start < where.end)
+        last++;
+    return unmap_leaving(
+        (span){self, self->mappings.items[first].start, self->mappings.items[last].end}, false);
+}
+
 static vrl_status map(range *self, device_address start, segment *backing)
 {
     account *owner = self->account;
@@ -55,7 +71,9 @@ static vrl_status map(range *self, device_address start, segment *backing)
     if (!array_make_room(&self->mappings.items, &self->mappings.capacity, self->mappings.count,
                          sizeof(mapping)))
         return FAIL_HOST_OOM();
-    vrl_status status = device->ops->map(device, start, backing->memory);
+    vrl_status status = clear_leftovers((span){self, start, start + bytes});
+    if (status == VRL_OK)
+        status = device->ops->map(device, start, backing->memory);
     if (status != VRL_OK)
         return status;
     for (size_t i = 0; i < owner->peers.count && status == VRL_OK; i++)
