@@ -63,11 +63,19 @@ foreach(name conformance region heap heap_streams heap_faults copies pinned tran
         blocks kv kv_model)
   target_link_libraries(unit-${name} PRIVATE fake-cuda fake-nvml)
 endforeach()
-foreach(name heap_faults transfer_faults)
-  target_link_options(unit-${name} PRIVATE "LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray")
+
+# The linker sends each call that faults/calls.c names there.
+add_library(unit-faults STATIC unit/faults/calls.c unit/faults/sweep.c)
+target_link_libraries(unit-faults PUBLIC unit-support)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS unit/faults/calls.c)
+file(READ unit/faults/calls.c calls)
+string(REGEX MATCHALL "\n(FAILS|WRAPPER)\\([a-z0-9_]+" calls "${calls}")
+list(TRANSFORM calls REPLACE ".*\\(" LINKER:--wrap=)
+target_link_options(unit-faults INTERFACE ${calls})
+foreach(name failures heap_faults transfer_faults kv_model first_use)
+  target_link_libraries(unit-${name} PRIVATE unit-faults)
 endforeach()
-target_link_options(unit-kv_model PRIVATE "LINKER:--wrap=calloc,--wrap=reallocarray")
-target_link_options(unit-transfer_faults PRIVATE "LINKER:--wrap=pthread_create")
-target_link_options(unit-failures PRIVATE "LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray"
-                    "LINKER:--wrap=openat,--wrap=pwrite,--wrap=linkat,--wrap=renameat2"
-                    "LINKER:--wrap=getdents64,--wrap=fchmod,--wrap=flock,--wrap=unlink")
+foreach(name ledger_sweep memory_sweep)
+  target_link_libraries(unit-${name} PRIVATE unit-faults fake-cuda fake-nvml)
+endforeach()
+target_link_options(unit-wall_clock PRIVATE LINKER:--wrap=clock_gettime,--wrap=time,--wrap=fchmod)

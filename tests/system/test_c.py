@@ -12,6 +12,7 @@ import pytest
 from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT
 
 UNITS = sorted({path.stem for path in (ROOT / "tests/unit").glob("*.c")} - {"support", "rig"})
+UNITS.remove("disk")  # test_faults.py gives it the right to mount
 HEADER_FOLDERS = [
     Path(folder)
     for folder in [

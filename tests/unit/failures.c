@@ -1,9 +1,7 @@
-/* Fails, kills or stops a holder at each step of an update in turn. The linker routes the library's
- * calls through the wrappers here. */
+/* Kills or stops a holder at each step of an update in turn. */
+#include "faults/calls.h"
 #include "support.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -12,129 +10,6 @@
 #include <unistd.h>
 
 #define CAPACITY (10 * GIB)
-
-static unsigned steps_left;
-static int fatal_signal; /* 0: the step fails instead */
-
-static bool is_struck(void)
-{
-    if (steps_left == 0 || --steps_left > 0)
-        return false;
-    if (fatal_signal)
-        raise(fatal_signal);
-    errno = ENOMEM;
-    return !fatal_signal;
-}
-
-WRAP(void *, malloc, !fatal_signal && is_struck(), NULL, (size_t bytes), (bytes))
-WRAP(void *, calloc, !fatal_signal && is_struck(), NULL, (size_t count, size_t bytes),
-     (count, bytes))
-WRAP(void *, reallocarray, !fatal_signal && is_struck(), NULL,
-     (void *old, size_t count, size_t bytes), (old, count, bytes))
-WRAP(int, openat, is_struck(), -1, (int at, const char *name, int flags, mode_t mode),
-     (at, name, flags, mode))
-WRAP(ssize_t, pwrite, is_struck(), -1, (int fd, const void *from, size_t bytes, off_t at),
-     (fd, from, bytes, at))
-WRAP(int, linkat, is_struck(), -1, (int at, const char *from, int to_at, const char *to, int flags),
-     (at, from, to_at, to, flags))
-WRAP(int, renameat2, is_struck(), -1,
-     (int at, const char *from, int to_at, const char *to, unsigned flags),
-     (at, from, to_at, to, flags))
-WRAP(ssize_t, getdents64, is_struck(), -1, (int fd, void *out, size_t bytes), (fd, out, bytes))
-WRAP(int, fchmod, is_struck(), -1, (int fd, mode_t mode), (fd, mode))
-WRAP(int, flock, is_struck(), -1, (int fd, int operation), (fd, operation))
-WRAP(int, unlink, fatal_signal &&is_struck(), -1, (const char *path), (path))
-
-static int count_open_files(void)
-{
-    int count = 0;
-    for (int fd = 0; fd < 256; fd++)
-        count += fcntl(fd, F_GETFD) >= 0;
-    return count;
-}
-
-typedef vrl_status (*update)(vrl_ledger *ledger, vrl_lease_id id);
-
-static vrl_status reserve_more(vrl_ledger *ledger, vrl_lease_id id)
-{
-    vrl_request request = {.struct_size = sizeof request, .budget_bytes = GIB};
-    return vrl_ledger_reserve(ledger, &request, SECOND, &id);
-}
-
-static vrl_status wait_in_vain(vrl_ledger *ledger, vrl_lease_id id)
-{
-    vrl_request request = {.struct_size = sizeof request, .budget_bytes = CAPACITY};
-    vrl_status status = vrl_ledger_reserve(ledger, &request, 5 * MILLISECOND, &id);
-    return status == VRL_E_TIMEOUT ? VRL_OK : status;
-}
-
-static vrl_status grow(vrl_ledger *ledger, vrl_lease_id id)
-{
-    return vrl_ledger_resize(ledger, id, 3 * GIB);
-}
-
-static vrl_status shrink(vrl_ledger *ledger, vrl_lease_id id)
-{
-    return vrl_ledger_resize(ledger, id, GIB);
-}
-
-static vrl_status overuse(vrl_ledger *ledger, vrl_lease_id id)
-{
-    return vrl_ledger_report_use(ledger, id, 3 * GIB);
-}
-
-static vrl_status list(vrl_ledger *ledger, vrl_lease_id id)
-{
-    vrl_listing *listing;
-    vrl_status status = vrl_ledger_list(ledger, &listing);
-    assert_true(status == VRL_OK ? vrl_listing_at(listing, 0)->id == id : !listing);
-    vrl_listing_free(listing);
-    return status;
-}
-
-static vrl_status open_another(vrl_ledger *ledger, vrl_lease_id id)
-{
-    (void)id;
-    vrl_status status = vrl_ledger_open(NULL, NULL, &ledger);
-    vrl_ledger_close(ledger);
-    return status;
-}
-
-static void a_call_that_fails_at_any_step_changes_nothing(void **state)
-{
-    (void)state;
-    static const struct {
-        update call;
-        uint64_t reserved_after;
-    } updates[] = {{reserve_more, 3 * GIB}, {wait_in_vain, 2 * GIB}, {grow, 3 * GIB},
-                   {shrink, GIB},           {overuse, 3 * GIB},      {vrl_ledger_renew, 2 * GIB},
-                   {list, 2 * GIB},         {open_another, 2 * GIB}};
-    setenv("VRAMLET_DEVICE", "host:1G", 1);
-    int files_before = count_open_files();
-    for (size_t i = 0; i < COUNT_OF(updates); i++) {
-        unsigned failures = 0;
-        for (unsigned n = 1, is_fired = true; is_fired; n++) {
-            vrl_ledger *ledger = open_ledger(CAPACITY, 0);
-            vrl_lease_id id = hold(ledger, 2 * GIB);
-            steps_left = n;
-            vrl_status status = updates[i].call(ledger, id);
-            is_fired = steps_left == 0;
-            steps_left = 0;
-            failures += status != VRL_OK;
-            assert_true(status == VRL_OK ||
-                        (is_fired && (status == VRL_E_HOST_OOM || status == VRL_E_SYSTEM)));
-            assert_int_equal(usage_of(ledger).reserved_bytes,
-                             status == VRL_OK ? updates[i].reserved_after : 2 * GIB);
-            assert_ok(vrl_ledger_renew(ledger, id));
-            assert_int_equal(usage_of(ledger).reserved_bytes,
-                             status == VRL_OK ? updates[i].reserved_after : 2 * GIB);
-            vrl_ledger_close(ledger);
-            assert_int_equal(find_files("*", NULL), 0);
-            assert_int_equal(count_open_files(), files_before);
-        }
-        assert_true(failures >= 2);
-    }
-}
 
 /* Reserves, grows and releases, and keeps `held` to what it has been granted. */
 static void live_a_lease(vrl_ledger *ledger, volatile uint64_t *held)
@@ -159,8 +34,7 @@ static bool strike_at_step(unsigned n, int signal_number)
     pid_t child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL); /* a failed assertion must not leave it stopped */
-        steps_left = n;
-        fatal_signal = signal_number;
+        fault_arm((fault){.kinds = FAULT_FOLDER, .nth = n, .signal = signal_number});
         live_a_lease(ledger, held);
         _exit(0);
     }
@@ -208,7 +82,6 @@ static void a_holder_stopped_at_any_step_blocks_nobody_and_is_granted_nothing_tw
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        LEDGER_TEST(a_call_that_fails_at_any_step_changes_nothing),
         LEDGER_TEST(a_holder_killed_at_any_step_holds_nothing),
         LEDGER_TEST(a_holder_stopped_at_any_step_blocks_nobody_and_is_granted_nothing_twice),
     };

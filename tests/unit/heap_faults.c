@@ -1,4 +1,5 @@
 /* What only the test driver can stage: a failure at each step in turn, and several cards. */
+#include "faults/calls.h"
 #include "rig.h"
 
 #include "heap/heap.h"
@@ -6,35 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static unsigned mallocs_left;
-static bool has_malloc_failed;
-
-static bool is_struck(void)
-{
-    bool is_now = mallocs_left && --mallocs_left == 0;
-    has_malloc_failed |= is_now;
-    return is_now;
-}
-
-WRAP(void *, malloc, is_struck(), NULL, (size_t bytes), (bytes))
-WRAP(void *, calloc, is_struck(), NULL, (size_t count, size_t bytes), (count, bytes))
-WRAP(void *, reallocarray, is_struck(), NULL, (void *old, size_t count, size_t bytes),
-     (old, count, bytes))
-
 /* The Nth step of the driver, or of malloc. */
 static void arm(bool is_driver, unsigned n)
 {
-    has_malloc_failed = false;
     if (is_driver)
         fake_fail_call(n);
     else
-        mallocs_left = n;
+        fault_arm((fault){.kinds = FAULT_MEMORY, .nth = n});
 }
 
 static bool disarm(void)
 {
-    mallocs_left = 0;
-    return fake_disarm() | has_malloc_failed;
+    bool has_malloc_failed = fault_disarm();
+    return fake_disarm() || has_malloc_failed;
 }
 
 static vrl_region *make_region(void)

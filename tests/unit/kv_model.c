@@ -1,5 +1,6 @@
 /* Seeded random use of a KV cache, beside a model that knows each sequence's tokens and every
  * prefix that was ever committed. KV_MODEL_SEEDS=N tries more seeds. */
+#include "faults/calls.h"
 #include "kv_rig.h"
 
 /* The real driver has neither. */
@@ -23,19 +24,9 @@ static size_t history_count;
 static uint64_t dice;
 static bool never_evicts;
 static bool has_faults;
-static unsigned allocations_until_failure;
 static struct {
     uint64_t hits, refusals, faults, shrinks, swaps;
 } seen;
-
-static bool allocation_fails(void)
-{
-    return allocations_until_failure && --allocations_until_failure == 0;
-}
-
-WRAP(void *, calloc, allocation_fails(), NULL, (size_t count, size_t bytes), (count, bytes))
-WRAP(void *, reallocarray, allocation_fails(), NULL, (void *old, size_t count, size_t bytes),
-     (old, count, bytes))
 
 static uint64_t roll(uint64_t sides)
 {
@@ -47,13 +38,13 @@ static void arm(void)
 {
     if (has_faults && !roll(3)) {
         fake_fail_call(1 + (unsigned)roll(5));
-        allocations_until_failure = (unsigned)roll(4);
+        fault_arm((fault){.kinds = FAULT_MEMORY, .nth = (unsigned)roll(4)});
     }
 }
 
 static bool has_worked(vrl_status status)
 {
-    allocations_until_failure = 0;
+    fault_disarm();
     seen.faults += has_faults && fake_disarm();
     seen.refusals += status != VRL_OK;
     if (status != VRL_E_DEVICE_OOM && status != VRL_E_HOST_OOM &&

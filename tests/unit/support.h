@@ -20,17 +20,6 @@
 void check_status(vrl_status status, vrl_status wanted, const char *file, int line);
 void check_error_has(const char *words, const char *file, int line);
 
-/* For the linker's --wrap: `name` returns `failure` when `fails` is true. */
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
-#define WRAP(type, name, fails, failure, parameters, arguments)                                    \
-    type __real_##name parameters;                                                                 \
-    VRL_API type __wrap_##name parameters;                                                         \
-    type __wrap_##name parameters                                                                  \
-    {                                                                                              \
-        return (fails) ? failure : __real_##name arguments;                                        \
-    }
-/* NOLINTEND(bugprone-reserved-identifier) */
-
 /* Gives the test a folder of its own as VRAMLET_DIR, and an empty settings file. */
 #define LEDGER_TEST(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 int make_folder(void **state);

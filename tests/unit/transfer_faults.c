@@ -1,33 +1,12 @@
 /* Copiers and pinned pools, when each step that can fail does. */
+#include "faults/calls.h"
 #include "rig.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define COPY_BYTES (10 * MIB)
 #define BLOCKS 40
-
-/* Only this thread's calls count, so that each run fails the same step. */
-static _Thread_local unsigned calls_until_failure;
-static bool has_failed;
-
-static bool fails_now(void)
-{
-    bool fails = calls_until_failure && --calls_until_failure == 0;
-    if (fails)
-        has_failed = true;
-    return fails;
-}
-
-WRAP(void *, malloc, fails_now(), NULL, (size_t bytes), (bytes))
-WRAP(void *, calloc, fails_now(), NULL, (size_t count, size_t bytes), (count, bytes))
-WRAP(void *, reallocarray, fails_now(), NULL, (void *old, size_t count, size_t bytes),
-     (old, count, bytes))
-WRAP(int, pthread_create, fails_now(), EAGAIN,
-     (pthread_t * thread, const pthread_attr_t *options, void *(*run)(void *), void *argument),
-     (thread, options, run, argument))
 
 static char source[COPY_BYTES];
 static char back[COPY_BYTES];
@@ -76,16 +55,14 @@ static void use_everything(uint64_t seed)
     assert_int_equal(card_free_bytes(), free_bytes);
 }
 
-static void a_failed_allocation_or_thread_loses_nothing(void **state)
+static void a_failed_allocation_loses_nothing(void **state)
 {
     (void)state;
     unsigned n = 0;
     do {
-        has_failed = false;
-        calls_until_failure = ++n;
+        fault_arm((fault){.kinds = FAULT_MEMORY, .nth = ++n});
         use_everything(n);
-        calls_until_failure = 0;
-    } while (has_failed);
+    } while (fault_disarm());
     assert_in_range(n, 15, 100);
 }
 
@@ -138,7 +115,7 @@ static int start(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_failed_allocation_or_thread_loses_nothing),
+        cmocka_unit_test(a_failed_allocation_loses_nothing),
         cmocka_unit_test(a_failed_driver_call_loses_nothing),
         cmocka_unit_test(a_crashed_card_ends_the_wait_and_frees_the_workers),
     };
