@@ -30,6 +30,7 @@
 
 /* clang-format off */
 #define X(symbol, ...) ".globl " #symbol "; .type " #symbol ", %function; .size " #symbol ", 16\n" #symbol ": stub\n"
+/* NOLINTNEXTLINE(portability-no-assembler): C cannot pass on a call of any prototype */
 __asm__(".pushsection .text\n"
         ".set number, 0\n"
         ".macro stub\n" STUB ".set number, number + 1\n.p2align 4\n.endm\n"
@@ -104,14 +105,16 @@ cu_result entries_enter(WORDS(PARAMETER), double real0, double real1, double num
     entry *self = &entries[(size_t)number];
     if (!self->function)
         find_export((size_t)number);
-    driver_call call = {self->function, {WORDS(ARGUMENT)}, {real0, real1}};
-    if (!call.function)
+    void *function = self->function;
+    if (!function)
         return CU_E_NOT_INITIALIZED;
     call_handler handler = self->handler;
     call_kind kind = self->kind;
     if (kind != CALL_QUERY)
         gate_enter(kind);
-    cu_result result = handler ? handler(&call) : call_forward(&call);
+    cu_result result = handler
+                           ? handler(&(driver_call){function, {WORDS(ARGUMENT)}, {real0, real1}})
+                           : ((any_function)function)(WORDS(ARGUMENT), real0, real1);
     if (kind != CALL_QUERY)
         gate_leave();
     return result;

@@ -24,8 +24,11 @@ void gate_leave(void);
 
 /* The rest is for the control thread. */
 
+/* Once. It makes passing cheaper, where the kernel allows. */
+void gate_open_lanes(void);
+
 gate_state gate_read(void);
-void gate_set(gate_state state);
+void gate_set(gate_state next);
 
 /* After GATE_SHUT: false if some call is still under way at the deadline. */
 bool gate_drain(uint64_t deadline_ns);
