@@ -43,14 +43,19 @@ static uint64_t charged_bytes(void)
     return bytes;
 }
 
+static void take_a_lease_on(vrl_device *chosen)
+{
+    device = chosen;
+    assert_ok(vrl_ledger_open(device, NULL, &ledger));
+    lease = hold(ledger, 64 * MIB);
+}
+
 static void sweep_on(vrl_device *chosen, story told, const char *also_reaches)
 {
     char reaches[256];
     snprintf(reaches, sizeof reaches, "%s %s", told.reaches, also_reaches);
     told.reaches = reaches;
-    device = chosen;
-    assert_ok(vrl_ledger_open(device, NULL, &ledger));
-    lease = hold(ledger, 64 * MIB);
+    take_a_lease_on(chosen);
     sweep(told);
     vrl_ledger_close(ledger);
 }
@@ -291,14 +296,26 @@ static void check_expert(uint32_t expert)
     assert_ok(vrl_cache_release(cache, 0, expert));
 }
 
-static void use_a_cache(void)
+static void make_slots_and_copier(void)
 {
-    void *address;
-    vrl_cache_stats stats = {.struct_size = sizeof stats};
     vrl_slots_options room = four_slots(VRL_SLOTS_ELASTIC);
     vrl_copier_options plain = {sizeof plain, .flags = VRL_COPIER_NO_WORKERS};
     assert_ok(vrl_slots_create(device, &room, &slots));
     assert_ok(vrl_copier_create(device, &plain, &copier));
+}
+
+static void destroy_slots_and_copier(void)
+{
+    vrl_copier_destroy(copier);
+    vrl_slots_destroy(slots);
+    slots = NULL;
+}
+
+static void use_a_cache(void)
+{
+    void *address;
+    vrl_cache_stats stats = {.struct_size = sizeof stats};
+    make_slots_and_copier();
     vrl_cache_options options = {sizeof options, 1, COUNT_OF(experts), copier, NULL};
     STEP(vrl_cache_create(slots, &options, &cache));
     for (uint32_t i = 0; i < COUNT_OF(experts); i++)
@@ -316,9 +333,7 @@ static void use_a_cache(void)
     for (uint32_t i = COUNT_OF(experts); i-- > 0;)
         check_expert(i);
     LAST_STEP(vrl_cache_destroy, cache);
-    vrl_copier_destroy(copier);
-    vrl_slots_destroy(slots);
-    slots = NULL;
+    destroy_slots_and_copier();
 }
 
 static void a_cache_never_gives_a_wrong_entry(void **state)
@@ -327,11 +342,16 @@ static void a_cache_never_gives_a_wrong_entry(void **state)
     sweep_on_both((story){use_a_cache, describe_slots, "calloc pwrite"}, "driver", "mmap");
 }
 
-static void borrow_for_slots(void)
+static void make_the_lease_elastic(void)
 {
     vrl_request request = {sizeof request, SEGMENT_BYTES, .ceiling_bytes = GIB};
     assert_ok(vrl_ledger_release(ledger, lease));
     assert_ok(vrl_ledger_try_reserve(ledger, &request, &lease));
+}
+
+static void borrow_for_slots(void)
+{
+    make_the_lease_elastic();
     vrl_slots_options options = four_slots(VRL_SLOTS_ELASTIC | VRL_SLOTS_START_EMPTY);
     assert_ok(vrl_slots_create(device, &options, &slots));
     STEP(vrl_slots_grow(slots, 3 * SEGMENT_BYTES));
@@ -489,6 +509,114 @@ static void a_kv_cache_keeps_its_sequences(void **state)
     sweep_on_both((story){swap_a_sequence, describe_kv, "mprotect madvise"}, "driver", "mremap");
 }
 
+static uint64_t bytes_of_followers(void)
+{
+    vrl_slots_stats of_slots = {.struct_size = sizeof of_slots};
+    vrl_kv_stats of_kv = {.struct_size = sizeof of_kv};
+    assert_ok(slots ? vrl_slots_read_stats(slots, &of_slots) : VRL_OK);
+    assert_ok(kv ? vrl_kv_read_stats(kv, &of_kv) : VRL_OK);
+    return of_slots.mapped_bytes + of_kv.held_bytes + (heap ? heap_stats().held_bytes : 0);
+}
+
+/* A follower goes as far as it can, so a fault may leave it at any size that it is charged for. */
+static void describe_followers(void)
+{
+    assert_int_equal(charged_bytes(), bytes_of_followers());
+    assert_int_equal(usage_of(ledger).reserved_bytes, max_u64(charged_bytes(), SEGMENT_BYTES));
+}
+
+static vrl_status follow(void)
+{
+    if (cache)
+        return vrl_cache_follow(cache, VRL_KEEP_HOTTEST);
+    if (slots)
+        return vrl_slots_follow(slots, NULL);
+    return kv ? vrl_kv_follow(kv) : vrl_heap_follow(heap, VRL_WAIT_FOREVER);
+}
+
+static void follow_up_and_down(void)
+{
+    STEP(follow());
+    assert_ok(vrl_ledger_keep_free(ledger, vrl_device_total_bytes(device), 0));
+    STEP(follow());
+    /* Without a watch on the folder it learns of the change only when it next polls. */
+    for (uint64_t began_ns = clock_now_ns(); bytes_of_followers() > SEGMENT_BYTES;) {
+        assert_true(clock_now_ns() - began_ns < MINUTE);
+        clock_sleep(MILLISECOND);
+        assert_ok(follow());
+    }
+    assert_ok(vrl_ledger_keep_free(ledger, 0, 0));
+}
+
+static void follow_with_slots(void)
+{
+    vrl_slots_options options = four_slots(VRL_SLOTS_ELASTIC | VRL_SLOTS_START_EMPTY);
+    assert_ok(vrl_slots_create(device, &options, &slots));
+    follow_up_and_down();
+    vrl_slots_destroy(slots);
+    slots = NULL;
+}
+
+static void follow_with_a_cache(void)
+{
+    make_slots_and_copier();
+    vrl_cache_options options = {sizeof options, 1, COUNT_OF(experts), copier, NULL};
+    assert_ok(vrl_cache_create(slots, &options, &cache));
+    for (uint32_t i = 0; i < COUNT_OF(experts); i++) {
+        assert_ok(vrl_cache_set_source(cache, 0, i, &experts[i], sizeof *experts));
+        check_expert(i);
+    }
+    follow_up_and_down();
+    for (uint32_t i = COUNT_OF(experts); i-- > 0;)
+        check_expert(i);
+    vrl_cache_destroy(cache);
+    cache = NULL;
+    destroy_slots_and_copier();
+}
+
+static void follow_with_a_kv_cache(void)
+{
+    vrl_kv_options options = small_kv(0);
+    options.flags = VRL_KV_START_SMALL;
+    assert_ok(vrl_kv_create(device, &options, &kv));
+    follow_up_and_down();
+    vrl_kv_destroy(kv);
+    kv = NULL;
+}
+
+static void follow_with_a_heap(void)
+{
+    vrl_heap_options options = {sizeof options, 0, ledger, lease};
+    assert_ok(vrl_heap_create(device, &options, &heap));
+    give(take(8 * MIB, NULL));
+    follow_up_and_down();
+    vrl_heap_destroy(heap);
+    heap = NULL;
+}
+
+static void (*follow_with)(void);
+
+/* The lease ends with the story, since how many descriptors it keeps depends on the fault. */
+static void follow_a_new_lease(void)
+{
+    make_the_lease_elastic();
+    follow_with();
+    make_the_lease_elastic();
+}
+
+static void a_follower_is_charged_for_what_it_holds(void **state)
+{
+    (void)state;
+    void (*const tellers[])(void) = {follow_with_slots, follow_with_a_cache, follow_with_a_kv_cache,
+                                     follow_with_a_heap};
+    take_a_lease_on(card);
+    for (size_t i = 0; i < COUNT_OF(tellers); i++) {
+        follow_with = tellers[i];
+        sweep_single_faults((story){follow_a_new_lease, describe_followers, "poll pwrite"});
+    }
+    vrl_ledger_close(ledger);
+}
+
 static vrl_unified *unified;
 
 static void describe_transfers(void)
@@ -600,6 +728,7 @@ int main(void)
         SWEEP_TEST(an_elastic_lease_borrows_only_what_its_slots_get),
         SWEEP_TEST(blocks_are_taken_all_or_none),
         SWEEP_TEST(a_kv_cache_keeps_its_sequences),
+        SWEEP_TEST(a_follower_is_charged_for_what_it_holds),
         SWEEP_TEST(transfers_lose_nothing),
     };
     return cmocka_run_group_tests(tests, start, stop);

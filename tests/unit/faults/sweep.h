@@ -21,7 +21,7 @@ typedef struct story {
 } story;
 
 void sweep(story told);
-/* For a step that cannot be undone while calls go on failing. */
+/* Only the first half: for a slow story, or a step that cannot be undone while calls fail. */
 void sweep_single_faults(story told);
 
 /* As LEDGER_TEST. If the test fails, its end says which fault that came of. */
