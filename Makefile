@@ -8,7 +8,7 @@ PYTHON ?= $(shell python3 -c 'import pytest' 2>/dev/null && echo python3 || echo
 PYTEST = VRAMLET_BUILD=$(BUILD) PYTHONDONTWRITEBYTECODE=1 $(PYTHON) -m pytest -q
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-frameworks test-cluster bench lint format sanitize clean setup
+.PHONY: all deb demo test test-frameworks test-cluster bench lint format sanitize fuzz clean setup
 
 all: setup
 	@cmake -S . -B $(BUILD) $(CMAKE_FLAGS) --log-level=WARNING
@@ -63,7 +63,6 @@ sanitize:
 	    TESTS="-k 'test_unit or test_threads or 10000_rounds or random_moments or take_turns'"
 
 FUZZ_SECONDS ?= 5
-.PHONY: fuzz
 fuzz: setup
 	@scripts/setup fuzz
 	@cmake -S . -B build-fuzz --log-level=WARNING -DCMAKE_C_COMPILER=clang -DVRAMLET_TESTS=OFF \
