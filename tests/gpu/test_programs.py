@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import GIB, IS_REAL
+from harness import BUILD, GIB, IS_REAL
 
 pytestmark = pytest.mark.skipif(not IS_REAL, reason="it needs a real card")
 
@@ -60,9 +60,14 @@ int main()
 """
 
 
-def test_pytorch_and_jax_work_side_by_side_and_survive_a_refusal(gpu):
+@pytest.mark.parametrize("lease_from", ["run", "environment"])
+def test_pytorch_and_jax_work_side_by_side_and_survive_a_refusal(gpu, lease_from):
     def start(script, **env):
-        return gpu.launch("4G", command=[sys.executable, "-c", script], env=env)
+        command = [sys.executable, "-c", script]
+        if lease_from == "run":
+            return gpu.launch("4G", command=command, env=env)
+        allotted = {"LD_PRELOAD": str(BUILD / "libvramlet-preload.so"), "VRAMLET_VRAM": "4G"}
+        return gpu.start(*command, env=env | allotted)
 
     allocators = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
     torch_jobs = [start(TORCH_JOB, PYTORCH_CUDA_ALLOC_CONF=each) for each in allocators]
