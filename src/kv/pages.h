@@ -97,7 +97,8 @@ uint32_t pages_find(const pages *self, const lineage *after, uint64_t hash, cons
 void pages_publish(pages *self, uint32_t number, const lineage *after, uint64_t hash,
                    const int32_t *tokens, unsigned most_uses);
 
-static inline void pages_prefetch(const pages *self, uint64_t hash)
+/* Left to itself, GCC finds that a call has no effect, and drops it. */
+__attribute__((always_inline)) static inline void pages_prefetch(const pages *self, uint64_t hash)
 {
     __builtin_prefetch(&self->index[hash >> 32 & self->index_mask]);
     if (self->tenure.ghosts)

@@ -56,6 +56,12 @@ def test_the_library_exports_its_headers_and_nothing_else():
     assert exports("libvramlet.so") == set(re.findall(r"^VRL_API [^(]*?(\w+)\(", headers, re.M))
 
 
+@pytest.mark.parametrize("source", ["sequence.c", "pages.c"])
+def test_the_compiler_keeps_the_kv_caches_prefetches(source):
+    compiled = next(BUILD.glob(f"CMakeFiles/*/src/kv/{source}.o"))
+    assert re.search(r"\t(prefetcht0|prfm)\s", output_of("objdump", "--disassemble", compiled))
+
+
 def test_the_preload_exports_only_what_it_replaces():
     tables = "".join(path.read_text() for path in (ROOT / "src/device/cuda").glob("*api.h"))
     hooked = "".join(re.findall(r"_HOOKED_CALLS\(X\) \\\n(.*?)\n\n", tables, re.S))
