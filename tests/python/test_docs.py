@@ -13,7 +13,7 @@ import_package()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SYNOPSIS = re.compile(r"\[--|\[OPTIONS|\bID\b")
 # These install or build, need a terminal, or need another system. Other checks run them.
-NOT_RUN = re.compile(r"(sudo|make|pip|cmake|torchrun) |.*vramlet top|.*-m vramlet\.(torch|snap)")
+NOT_RUN = re.compile(r"(sudo|make|pip|cmake|torchrun) |.*vramlet top|.*-m (venv|vramlet\.torch)")
 # The test driver's memory is RAM, and a server must not hold up the next line.
 FOR_THE_TEST = {"--max 64G": "--max 1G", "vramlet serve  ": "vramlet serve & "}
 
