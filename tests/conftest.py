@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,13 @@ pytest.register_assert_rewrite("harness", "viewers")
 from harness import IS_REAL, IS_SANITIZED, MIB, Machine, until  # noqa: E402
 
 DRIVER_BYTES = 490 * MIB  # what an idle H100 shows in use
+
+
+def pytest_sessionstart():
+    """`make test &` and nohup leave these ignored, which the jobs under test would inherit."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # a handler ends with exec
 
 
 def is_idle(device):

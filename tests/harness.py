@@ -77,6 +77,10 @@ class Process(subprocess.Popen):
             streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
             super().__init__(command, bufsize=0, start_new_session=True, **streams | options)
 
+    def wait(self, timeout=None):
+        """Never for ever, so that a job which will not end fails its test."""
+        return super().wait(4 * PATIENCE_SECONDS if timeout is None else timeout)
+
     def has_spoken(self, seconds=0.0):
         return bool(select.select([self.stdout], [], [], seconds)[0])
 
