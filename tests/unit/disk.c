@@ -14,7 +14,6 @@
 
 #define ALL_THE_ROOM (10 * GIB)
 
-static const char *folder;
 static vrl_device *device;
 static vrl_ledger *ledger;
 static vrl_lease_id id;
@@ -23,9 +22,8 @@ static int hold_on_a_small_disk(void **state)
 {
     make_folder(state);
     write_settings("reserve_factor = 1\n");
-    folder = getenv("VRAMLET_DIR");
-    assert_int_equal(mkdir(folder, 0700), 0);
-    assert_int_equal(mount("small", folder, "tmpfs", 0, "size=256k,nr_inodes=16"), 0);
+    assert_int_equal(mkdir(ledger_folder, 0700), 0);
+    assert_int_equal(mount("small", ledger_folder, "tmpfs", 0, "size=256k,nr_inodes=16"), 0);
     assert_ok(vrl_device_open("host:10G", &device));
     assert_ok(vrl_ledger_open(device, NULL, &ledger));
     id = hold(ledger, 2 * GIB);
@@ -36,14 +34,14 @@ static int unmount(void **state)
 {
     vrl_ledger_close(ledger);
     vrl_device_close(device);
-    assert_int_equal(umount(folder), 0); /* it is busy if a descriptor has leaked */
+    assert_int_equal(umount(ledger_folder), 0); /* it is busy if a descriptor has leaked */
     return remove_folder(state);
 }
 
 static const char *path_of(const char *name, int number)
 {
     static char path[4096];
-    snprintf(path, sizeof path, "%s/%s%d", folder, name, number);
+    snprintf(path, sizeof path, "%s/%s%d", ledger_folder, name, number);
     return path;
 }
 
@@ -141,8 +139,8 @@ static void a_read_only_folder_can_be_read_and_left(void **state)
 {
     (void)state;
     vrl_ledger *other;
-    assert_int_equal(mount(folder, folder, NULL, MS_BIND, NULL), 0);
-    assert_int_equal(mount(NULL, folder, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL), 0);
+    assert_int_equal(mount(ledger_folder, ledger_folder, NULL, MS_BIND, NULL), 0);
+    assert_int_equal(mount(NULL, ledger_folder, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL), 0);
     assert_ok(vrl_ledger_open(device, NULL, &other));
     assert_int_equal(usage_of(other).reserved_bytes, 2 * GIB);
     vrl_ledger_close(other);
@@ -153,7 +151,7 @@ static void a_read_only_folder_can_be_read_and_left(void **state)
     check_nobody_else_gets_in("Read-only");
     check_nothing_new_is_named("Read-only");
     check_the_holder_goes_on();
-    assert_int_equal(umount(folder), 0);
+    assert_int_equal(umount(ledger_folder), 0);
     hold(ledger, ALL_THE_ROOM);
 }
 

@@ -11,14 +11,25 @@ static vrl_device *device;
 static vrl_heap_options options = {.struct_size = sizeof options};
 static vrl_heap *own;
 
-static int start(void **state)
+static int start_on(const char *name, uint64_t lease_bytes, void **state)
 {
     make_folder(state);
-    assert_ok(vrl_device_open("host:8G", &device));
+    assert_ok(vrl_device_open(name, &device));
     assert_ok(vrl_ledger_open(device, NULL, &options.ledger));
-    options.lease = hold(options.ledger, 4 * GIB);
+    options.lease = hold(options.ledger, lease_bytes);
     assert_ok(vrl_heap_create(device, &options, &own));
     return 0;
+}
+
+static int start(void **state)
+{
+    return start_on("host:8G", 4 * GIB, state);
+}
+
+/* Each heap reserves twice the device in addresses, and the thread sanitizer leaves few. */
+static int start_small(void **state)
+{
+    return start_on("host:768M", 600 * MIB, state);
 }
 
 static int end(void **state)
@@ -123,7 +134,8 @@ int main(void)
         FIGURES_TEST(small_changes_are_not_posted_until_they_add_up),
         FIGURES_TEST(wild_swings_are_posted_once_a_millisecond_and_heal),
         FIGURES_TEST(a_descriptor_that_the_program_reused_is_left_alone),
-        FIGURES_TEST(allocators_past_the_last_place_still_work),
+        cmocka_unit_test_setup_teardown(allocators_past_the_last_place_still_work, start_small,
+                                        end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -95,6 +95,7 @@ static _Noreturn void be_the_child(int report_fd, int life_fd)
         pthread_mutex_unlock(&ledger->mutex);
     if (CHILD_MAY_ALLOCATE && !is_free_of_the_parents())
         report = 0;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): a failed try holds nothing */
     _exit(write(report_fd, &report, 1) != 1 || read(life_fd, &report, 1) != 0);
 }
 
@@ -145,7 +146,7 @@ static void children_hang_on_no_lock_and_keep_nothing_of_a_dead_holder(void **st
     assert_int_equal(waitpid(holder, &status, 0), holder);
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 
-    int folder_fd = open(getenv("VRAMLET_DIR"), O_RDONLY | O_CLOEXEC);
+    int folder_fd = open(ledger_folder, O_RDONLY | O_CLOEXEC);
     assert_int_equal(flock(folder_fd, LOCK_EX | LOCK_NB), 0);
     close(folder_fd);
     assert_ok(vrl_ledger_open_uuid("host:10G", ALL_THE_ROOM, NULL, &ledger));

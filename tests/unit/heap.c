@@ -235,7 +235,7 @@ static void its_own_trace_reads_back(void **state)
     (void)state;
     char path[2048];
     trace recorded;
-    snprintf(path, sizeof path, "%s.trace", getenv("VRAMLET_DIR"));
+    snprintf(path, sizeof path, "%s.trace", ledger_folder);
     void *early = take(11, NULL);
     assert_ok(vrl_heap_start_trace(heap, path));
     assert_status(vrl_heap_start_trace(heap, path), VRL_E_INVALID);

@@ -5,10 +5,12 @@
 #include "heap/heap.h"
 #include "heap/trace.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SEGMENT_BYTES (2 * MIB)
 
@@ -222,13 +224,13 @@ static void trace_a_heap(void)
 {
     char path[4096];
     char text[64] = "";
-    snprintf(path, sizeof path, "%s/trace", getenv("VRAMLET_DIR"));
+    snprintf(path, sizeof path, "%s/trace", ledger_folder);
     assert_ok(vrl_heap_create(device, NULL, &heap));
     take(100, NULL);
     STEP(record_a_block(path));
-    FILE *file = fopen(path, "re");
-    assert_true(file && fread(text, 1, sizeof text - 1, file) > 0);
-    fclose(file);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    assert_true(fd >= 0 && read(fd, text, sizeof text - 1) > 0);
+    close(fd);
     assert_non_null(strstr(text, TRACE_HEADING "1\na 0 100 "));
     LAST_STEP(vrl_heap_destroy, heap);
 }

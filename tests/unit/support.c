@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 static char root[1024];
+char ledger_folder[2048];
 
 void check_status(vrl_status status, vrl_status wanted, const char *file, int line)
 {
@@ -33,8 +34,8 @@ int make_folder(void **state)
     char path[2048];
     snprintf(root, sizeof root, "%s/vramlet-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
     assert_non_null(mkdtemp(root));
-    snprintf(path, sizeof path, "%s/ledger", root);
-    setenv("VRAMLET_DIR", path, 1);
+    snprintf(ledger_folder, sizeof ledger_folder, "%s/ledger", root);
+    setenv("VRAMLET_DIR", ledger_folder, 1);
     snprintf(path, sizeof path, "%s/settings", root);
     setenv("VRAMLET_CONFIG", path, 1);
     write_settings("");

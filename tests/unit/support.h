@@ -24,6 +24,7 @@ void check_error_has(const char *words, const char *file, int line);
 #define LEDGER_TEST(test) cmocka_unit_test_setup_teardown(test, make_folder, remove_folder)
 int make_folder(void **state);
 int remove_folder(void **state);
+extern char ledger_folder[2048];
 
 void write_settings(const char *text);
 

@@ -12,7 +12,7 @@
 static int begin(void **state)
 {
     make_folder(state);
-    system_root = getenv("VRAMLET_DIR");
+    system_root = ledger_folder;
     return 0;
 }
 

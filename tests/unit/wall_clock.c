@@ -174,7 +174,7 @@ static void one_that_was_abandoned_is(void **state)
 {
     (void)state;
     char path[4096];
-    snprintf(path, sizeof path, "%s/new.1", getenv("VRAMLET_DIR"));
+    snprintf(path, sizeof path, "%s/new.1", ledger_folder);
     for (size_t i = 0; i < COUNT_OF(jumps); i++) {
         jump_by(0);
         assert_int_equal(mknod(path, S_IFREG | 0600, 0), 0);
