@@ -72,7 +72,8 @@ typedef struct memory_ops {
     void (*deallocate)(vrl_device *device, vrl_memory_kind kind, void *start, uint64_t bytes);
     /* For the caller's own pages. */
     vrl_status (*pin)(vrl_device *device, void *start, uint64_t bytes);
-    void (*unpin)(vrl_device *device, void *start);
+    /* False if they may still be pinned. */
+    bool (*unpin)(vrl_device *device, void *start);
     /* The nearest NUMA node, or a negative number. */
     int (*node)(vrl_device *device);
 

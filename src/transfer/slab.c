@@ -104,8 +104,10 @@ void slab_unpin(vrl_device *device, slab pinned)
 {
     if (pinned.is_drivers) {
         device->memory->deallocate(device, VRL_MEMORY_PINNED, pinned.start, pinned.bytes);
-    } else {
-        device->memory->unpin(device, pinned.start);
+    } else if (device->memory->unpin(device, pinned.start)) {
         munmap(pinned.start, pinned.bytes);
+    } else {
+        /* The addresses stay taken: a copy to other memory there would reach the old pages. */
+        madvise(pinned.start, pinned.bytes, MADV_DONTNEED);
     }
 }

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 
 #define CU_E_ALREADY_REGISTERED 712
-#define CU_E_NOT_REGISTERED 713
 
 typedef struct pinning {
     char *start;

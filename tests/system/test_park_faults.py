@@ -23,8 +23,9 @@ def small_job(gpu):
 
 def test_a_failure_at_any_step_of_a_park_leaves_the_job_running_and_whole(gpu):
     use, client = card_use(gpu), small_job(gpu)
-    awake, refusals = use(), 0
+    refusals = 0
     for step in itertools.count(1):
+        awake = use()
         client.ask("fail", step)
         result = gpu.call("park", "job")
         has_fired = client.ask("fired")
@@ -34,10 +35,12 @@ def test_a_failure_at_any_step_of_a_park_leaves_the_job_running_and_whole(gpu):
             order(gpu, "wake")
         assert client.ask("check") == 0, (step, result.stderr)
         assert gpu.device()["reserved_bytes"] == 2 * GIB
+        # A park goes on past a window that the driver would not unmap.
+        is_past_a_failure = has_fired and result.returncode == 0
+        assert use() - awake <= (4 * MIB if is_past_a_failure else 0), step
         if not has_fired:
             break
     assert refusals > 20
-    assert use() - awake <= 4 * MIB  # a window that the driver would not unmap
 
 
 def test_a_failure_at_any_step_of_a_wake_only_delays_it(gpu):

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define COPY_BYTES (10 * MIB)
 #define BLOCKS 40
@@ -105,6 +106,42 @@ static void a_crashed_card_ends_the_wait_and_frees_the_workers(void **state)
     assert_true(!back[0] && memcmp(back, back + 1, COPY_BYTES - 1) == 0);
 }
 
+static cu_result refuse_to_unpin(void *start)
+{
+    (void)start;
+    return 999;
+}
+
+static bool is_mapped(void *start)
+{
+    return msync(start, MIB, MS_ASYNC) == 0;
+}
+
+/* Other memory there would pass for pinned, and copies would reach the old pages in its place. */
+static void addresses_that_stay_pinned_are_never_used_again(void **state)
+{
+    (void)state;
+    cuda_api whole_driver = *driver_table();
+    assert_ok(vrl_pinned_pool_create(card, NULL, &pinned_pool));
+    char *pinned = pin(COPY_BYTES);
+    driver_table()->cuMemHostUnregister = refuse_to_unpin;
+    vrl_pinned_pool_destroy(pinned_pool);
+    *driver_table() = whole_driver;
+    assert_true(is_mapped(pinned));
+    assert_cu(cuMemHostUnregister(pinned));
+}
+
+/* As after cudaDeviceReset. */
+static void addresses_that_the_driver_has_forgotten_are_freed(void **state)
+{
+    (void)state;
+    assert_ok(vrl_pinned_pool_create(card, NULL, &pinned_pool));
+    char *pinned = pin(COPY_BYTES);
+    assert_cu(cuMemHostUnregister(pinned));
+    vrl_pinned_pool_destroy(pinned_pool);
+    assert_false(is_mapped(pinned));
+}
+
 static int start(void **state)
 {
     rig_start(state);
@@ -118,6 +155,8 @@ int main(void)
         cmocka_unit_test(a_failed_allocation_loses_nothing),
         cmocka_unit_test(a_failed_driver_call_loses_nothing),
         cmocka_unit_test(a_crashed_card_ends_the_wait_and_frees_the_workers),
+        cmocka_unit_test(addresses_that_stay_pinned_are_never_used_again),
+        cmocka_unit_test(addresses_that_the_driver_has_forgotten_are_freed),
     };
     return cmocka_run_group_tests(tests, start, rig_stop);
 }

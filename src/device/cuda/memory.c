@@ -76,14 +76,15 @@ static vrl_status cuda_pin(vrl_device *device, void *start, uint64_t bytes)
         CUDA_CALL(self->cuda, cuMemHostRegister_v2, start, bytes, CU_PIN_FOR_ALL_CARDS));
 }
 
-static void cuda_unpin(vrl_device *device, void *start)
+static bool cuda_unpin(vrl_device *device, void *start)
 {
     cuda_device *self = as_cuda(device);
     cuda_visit visit;
     if (cuda_enter_stream(self, NULL, &visit) != VRL_OK)
-        return;
-    self->cuda->cuMemHostUnregister(start);
+        return false;
+    cu_result result = self->cuda->cuMemHostUnregister(start);
     cuda_leave_stream(self, visit, VRL_OK);
+    return result == CU_OK || result == CU_E_NOT_REGISTERED;
 }
 
 static int cuda_node(vrl_device *device)

@@ -101,10 +101,11 @@ static vrl_status host_pin(vrl_device *device, void *start, uint64_t bytes)
     return VRL_E_HOST_OOM;
 }
 
-static void host_unpin(vrl_device *device, void *start)
+static bool host_unpin(vrl_device *device, void *start)
 {
     (void)device;
     host_forget_kind(start);
+    return true;
 }
 
 static int host_node(vrl_device *device)
