@@ -60,6 +60,16 @@ def is_gone(pid):
     return process_state(pid) in "XZ"
 
 
+def output_of(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+def budgets(machine, uuid=None):
+    return sorted(lease["budget_bytes"] for lease in machine.device(uuid)["leases"])
+
+
 def unshared(*flags):
     """A command prefix for new namespaces. It skips the test where those are not allowed."""
     prefix = ["unshare", "--fork", "--kill-child", *flags]

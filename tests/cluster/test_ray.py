@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from ray_nodes import ray, two_nodes
 
-from harness import BUILD, GIB, MIB, PROGRAMS, ROOT, import_package, until
+from harness import BUILD, GIB, MIB, PROGRAMS, ROOT, budgets, import_package, until
 
 vramlet = import_package()
 options = import_package("vramlet.ray").options
@@ -32,10 +32,6 @@ def cluster():
 def nodes(cluster):
     yield cluster
     until(lambda: not any(budgets(machine) for machine in cluster.values()))
-
-
-def budgets(machine):
-    return sorted(lease["budget_bytes"] for lease in machine.device()["leases"])
 
 
 def get(references):

@@ -13,6 +13,7 @@ from harness import (
     MIB,
     NOBODY,
     PROGRAMS,
+    budgets,
     needs_root,
     unshared,
     until,
@@ -30,10 +31,6 @@ def allot(vram=None, **more):
     """Short names are vramlet's own variables."""
     named = {f"VRAMLET_{k.upper()}" if k.islower() else k: str(v) for k, v in more.items()}
     return {"LD_PRELOAD": str(PRELOAD)} | ({"VRAMLET_VRAM": vram} if vram else {}) | named
-
-
-def budgets(machine, uuid=None):
-    return sorted(lease["budget_bytes"] for lease in machine.device(uuid)["leases"])
 
 
 def refusal(machine, env):

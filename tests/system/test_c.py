@@ -4,12 +4,11 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT
+from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT, output_of
 
 UNITS = sorted({path.stem for path in (ROOT / "tests/unit").glob("*.c")} - {"support", "rig"})
 UNITS.remove("disk")  # test_faults.py gives it the right to mount
@@ -22,12 +21,6 @@ HEADER_FOLDERS = [
     ]
     if folder
 ]
-
-
-def output_of(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("name", UNITS)

@@ -1,11 +1,10 @@
 """A full disk, and checks that the tests of faults keep up with the library."""
 
 import re
-import subprocess
 
 import pytest
 
-from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT, unshared
+from harness import BUILD, IS_SANITIZED, PROGRAMS, ROOT, output_of, unshared
 
 ALLOCATORS = {"malloc", "calloc", "realloc", "reallocarray", "strdup", "strndup", "asprintf"}
 ALLOCATORS |= {"aligned_alloc", "posix_memalign", "realpath", "getline", "opendir", "tsearch"}
@@ -13,12 +12,6 @@ ALLOCATORS |= {"aligned_alloc", "posix_memalign", "realpath", "getline", "opendi
 # With sound arguments these cannot fail, or have had their effect even if they do.
 INFALLIBLE = {"clock_gettime", "close", "geteuid", "getpid", "getppid", "getuid", "gettid", "time"}
 INFALLIBLE |= {"inotify_rm_watch", "sched_yield", "timerfd_settime"}
-
-
-def output_of(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout + result.stderr
 
 
 def test_unit_on_a_full_or_read_only_disk(machine):

@@ -56,11 +56,7 @@ static void release(void *address)
 
 static uint64_t shown_live_bytes(void)
 {
-    vrl_listing *leases;
-    assert_ok(vrl_ledger_list(options.ledger, &leases));
-    uint64_t bytes = vrl_listing_at(leases, 0)->live_bytes;
-    vrl_listing_free(leases);
-    return bytes;
+    return only_lease(options.ledger).live_bytes;
 }
 
 static void small_changes_are_not_posted_until_they_add_up(void **state)

@@ -36,13 +36,8 @@ static uint64_t read_word(const void *address)
 /* What others see. A refund that could not be written shows after the holder's next write. */
 static uint64_t charged_bytes(void)
 {
-    vrl_listing *leases;
     assert_ok(vrl_ledger_renew(ledger, lease));
-    assert_ok(vrl_ledger_list(ledger, &leases));
-    assert_int_equal(vrl_listing_count(leases), 1);
-    uint64_t bytes = vrl_listing_at(leases, 0)->actual_bytes;
-    vrl_listing_free(leases);
-    return bytes;
+    return only_lease(ledger).actual_bytes;
 }
 
 static void take_a_lease_on(vrl_device *chosen)

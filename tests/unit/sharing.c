@@ -178,16 +178,6 @@ static void delete_records(const char *path)
         unlink(other);
 }
 
-static vrl_reservation only_lease(vrl_ledger *ledger)
-{
-    vrl_listing *listing;
-    assert_ok(vrl_ledger_list(ledger, &listing));
-    assert_int_equal(vrl_listing_count(listing), 1);
-    vrl_reservation shown = *vrl_listing_at(listing, 0);
-    vrl_listing_free(listing);
-    return shown;
-}
-
 static void a_damaged_or_deleted_record_is_still_charged_and_comes_back(void **state)
 {
     (void)state;

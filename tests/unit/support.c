@@ -104,11 +104,21 @@ size_t queue_length(vrl_ledger *ledger)
     return length;
 }
 
+vrl_reservation only_lease(vrl_ledger *ledger)
+{
+    vrl_listing *listing;
+    assert_ok(vrl_ledger_list(ledger, &listing));
+    assert_int_equal(vrl_listing_count(listing), 1);
+    vrl_reservation shown = *vrl_listing_at(listing, 0);
+    vrl_listing_free(listing);
+    return shown;
+}
+
 size_t find_files(const char *pattern, char first[4096])
 {
-    char full[2048];
+    char full[4096];
     glob_t found;
-    snprintf(full, sizeof full, "%s/ledger/%s", root, pattern);
+    snprintf(full, sizeof full, "%s/%s", ledger_folder, pattern);
     size_t count = glob(full, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
     if (count && first)
         snprintf(first, 4096, "%s", found.gl_pathv[0]);

@@ -35,6 +35,8 @@ vrl_status try_bytes(vrl_ledger *ledger, uint64_t bytes, vrl_lease_id *out_id);
 vrl_lease_id hold(vrl_ledger *ledger, uint64_t bytes);
 vrl_usage usage_of(vrl_ledger *ledger);
 size_t queue_length(vrl_ledger *ledger);
+/* Its texts are no longer valid. */
+vrl_reservation only_lease(vrl_ledger *ledger);
 
 /* The files in the folder whose names match a shell pattern. `first` may be NULL. */
 size_t find_files(const char *pattern, char first[4096]);

@@ -50,16 +50,6 @@ static void jump_by(time_t seconds)
     assert_true(llabs((clock_unix_ns() - before_ns) / (int64_t)SECOND - seconds) < 600);
 }
 
-static vrl_reservation first_lease(void)
-{
-    vrl_listing *leases;
-    assert_ok(vrl_ledger_list(ledger, &leases));
-    assert_int_equal(vrl_listing_count(leases), 1);
-    vrl_reservation first = *vrl_listing_at(leases, 0);
-    vrl_listing_free(leases);
-    return first;
-}
-
 static void a_lease_neither_ends_early_nor_lasts_longer(void **state)
 {
     (void)state;
@@ -73,9 +63,9 @@ static void a_lease_neither_ends_early_nor_lasts_longer(void **state)
         assert_int_equal(usage_of(ledger).reserved_bytes, 6 * GIB);
         assert_status(try_bytes(brief, 5 * GIB, NULL), VRL_E_NO_ROOM);
         vrl_ledger_close(brief);
-        assert_int_equal(first_lease().state, VRL_LEASE_RUNNING);
+        assert_int_equal(only_lease(ledger).state, VRL_LEASE_RUNNING);
         assert_ok(vrl_ledger_renew(ledger, id));
-        assert_in_range(first_lease().expiry_unix_ns - clock_unix_ns(), DAY - HOUR, DAY);
+        assert_in_range(only_lease(ledger).expiry_unix_ns - clock_unix_ns(), DAY - HOUR, DAY);
         assert_ok(vrl_ledger_release(ledger, id));
     }
 }
@@ -83,10 +73,7 @@ static void a_lease_neither_ends_early_nor_lasts_longer(void **state)
 static bool jump_while_waiting(void *context, const vrl_wait_progress *progress)
 {
     jump_by(*(const time_t *)context);
-    vrl_listing *queue;
-    assert_ok(vrl_ledger_list_queue(ledger, &queue));
-    assert_int_equal(vrl_listing_count(queue), 1);
-    vrl_listing_free(queue);
+    assert_int_equal(queue_length(ledger), 1);
     return progress->waited_ns < MINUTE;
 }
 
@@ -132,7 +119,7 @@ static void an_elastic_holder_is_not_taken_for_silent(void **state)
         jump_by(jumps[i]);
         assert_ok(vrl_ledger_target(ledger, id, &target_bytes));
         assert_int_equal(target_bytes, 8 * GIB);
-        assert_int_equal(first_lease().target_bytes, 8 * GIB);
+        assert_int_equal(only_lease(ledger).target_bytes, 8 * GIB);
     }
 }
 
