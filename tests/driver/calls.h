@@ -41,6 +41,8 @@ void fake_fail_call(unsigned n);
 bool fake_disarm(void);
 /* The same for calls of every kind, but only those that other threads make. */
 void fake_fail_any_call(unsigned n);
+/* How many of the calls that it has failed so far were cuMemUnmap. */
+unsigned fake_failed_unmaps(void);
 
 uint64_t fake_pinned_bytes(void);
 

@@ -23,6 +23,7 @@ static _Thread_local cu_context stack[MAX_CONTEXT_DEPTH];
 static _Thread_local unsigned depth;
 static unsigned calls_until_failure;
 static bool has_failed;
+static _Atomic unsigned failed_unmaps;
 static bool fails_any;
 static pthread_t spared_thread;
 
@@ -44,7 +45,7 @@ int fake_card(cu_device device)
     return device >= 0 && device < visible_count ? visible[device] : -1;
 }
 
-cu_result fake_enter(unsigned needs)
+cu_result fake_enter(const char *name, unsigned needs)
 {
     pthread_mutex_lock(&fake_mutex);
     if (visible_count == 0)
@@ -57,6 +58,7 @@ cu_result fake_enter(unsigned needs)
         fails_any ? !pthread_equal(pthread_self(), spared_thread) : needs & MAY_BE_FAILED;
     if (may_fail && calls_until_failure > 0 && --calls_until_failure == 0) {
         has_failed = true;
+        failed_unmaps += strcmp(name, "cuMemUnmap") == 0;
         return CU_E_OUT_OF_MEMORY;
     }
     return CU_OK;
@@ -89,6 +91,11 @@ void fake_fail_call(unsigned n)
 void fake_fail_any_call(unsigned n)
 {
     arm(n, true);
+}
+
+unsigned fake_failed_unmaps(void)
+{
+    return failed_unmaps;
 }
 
 bool fake_disarm(void)

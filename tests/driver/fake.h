@@ -41,12 +41,12 @@ typedef enum call_needs {
 
 extern pthread_mutex_t fake_mutex;
 
-cu_result fake_enter(unsigned needs);
+cu_result fake_enter(const char *name, unsigned needs);
 void fake_leave(const cu_result *unused);
 
 /* Holds the mutex to the end of the function, and returns at once if the call cannot be made. */
 #define ENTER(needs)                                                                               \
-    __attribute__((cleanup(fake_leave))) const cu_result entered = fake_enter(needs);              \
+    __attribute__((cleanup(fake_leave))) const cu_result entered = fake_enter(__func__, needs);    \
     if (entered != CU_OK)                                                                          \
     return entered
 

@@ -25,7 +25,7 @@ def test_a_failure_at_any_step_of_a_park_leaves_the_job_running_and_whole(gpu):
     use, client = card_use(gpu), small_job(gpu)
     refusals = 0
     for step in itertools.count(1):
-        awake = use()
+        awake, failed_unmaps = use(), client.ask("failed_unmaps")
         client.ask("fail", step)
         result = gpu.call("park", "job")
         has_fired = client.ask("fired")
@@ -36,8 +36,8 @@ def test_a_failure_at_any_step_of_a_park_leaves_the_job_running_and_whole(gpu):
         assert client.ask("check") == 0, (step, result.stderr)
         assert gpu.device()["reserved_bytes"] == 2 * GIB
         # A park goes on past a window that the driver would not unmap.
-        is_past_a_failure = has_fired and result.returncode == 0
-        assert use() - awake <= (4 * MIB if is_past_a_failure else 0), step
+        kept_a_window = result.returncode == 0 and client.ask("failed_unmaps") > failed_unmaps
+        assert use() - awake <= (4 * MIB if kept_a_window else 0), step
         if not has_fired:
             break
     assert refusals > 20
