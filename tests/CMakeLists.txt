@@ -25,6 +25,12 @@ set_target_properties(gpu_client_linked PROPERTIES SKIP_BUILD_RPATH ON)
 add_executable(ledger_client programs/ledger_client.c)
 target_link_libraries(ledger_client PRIVATE vramlet)
 
+add_library(slow_parent MODULE programs/slow_parent.c)
+target_link_libraries(slow_parent PRIVATE Threads::Threads)
+# It also enters programs that have no sanitizer's run time.
+target_compile_options(slow_parent PRIVATE -fno-sanitize=all)
+target_link_options(slow_parent PRIVATE -fno-sanitize=all)
+
 add_executable(torture programs/torture.c)
 target_link_libraries(torture PRIVATE core)
 

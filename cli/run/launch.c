@@ -186,7 +186,34 @@ static vrl_status set_environment(const launch *self, const vrl_ledger *ledger, 
     return is_set ? VRL_OK : FAIL_HOST_OOM();
 }
 
-vrl_status launch_start(const launch *self, const vrl_ledger *ledger, const holding *lease,
+/* The command starts only once the record has its PID. Else others could see ours in its place,
+ * and for good if we were killed just then. */
+static vrl_status fork_job(const launch *self, holding *lease, pid_t *out_pid)
+{
+    int gate[2];
+    if (pipe2(gate, O_CLOEXEC) != 0)
+        return FAIL_ERRNO("cannot start the job");
+    void (*on_child)(int) = signal(SIGCHLD, SIG_DFL); /* if ignored, the exit code would be lost */
+    *out_pid = fork();
+    if (*out_pid == 0) {
+        close(gate[1]);
+        TEMP_FAILURE_RETRY(read(gate[0], &(char){0}, 1));
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &self->signal_mask, NULL);
+        execvp(self->command[0], self->command);
+        _exit(say_cannot_run(self->command[0], errno));
+    }
+    vrl_status status = *out_pid > 0 ? VRL_OK : FAIL_ERRNO("cannot start the job");
+    if (status == VRL_OK) {
+        lease->claim->pid = (uint64_t)*out_pid;
+        (void)holding_store(lease); /* the first tick tries again */
+    }
+    close(gate[0]);
+    close(gate[1]);
+    return status;
+}
+
+vrl_status launch_start(const launch *self, const vrl_ledger *ledger, holding *lease,
                         pid_t *out_pid)
 {
     sigset_t all;
@@ -204,16 +231,7 @@ vrl_status launch_start(const launch *self, const vrl_ledger *ledger, const hold
         return FAIL_ERRNO("cannot pass the lease on to the job");
     /* Orphans stay our descendants, so that they are measured and can be cancelled. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    void (*on_child)(int) = signal(SIGCHLD, SIG_DFL); /* if ignored, the exit code would be lost */
-
-    *out_pid = fork();
-    if (*out_pid == 0) {
-        signal(SIGCHLD, on_child);
-        sigprocmask(SIG_SETMASK, &self->signal_mask, NULL);
-        execvp(self->command[0], self->command);
-        _exit(say_cannot_run(self->command[0], errno));
-    }
-    status = *out_pid > 0 ? VRL_OK : FAIL_ERRNO("cannot start the job");
+    status = fork_job(self, lease, out_pid);
     close(seat_fd);
     return status;
 }

@@ -23,7 +23,7 @@ void launch_free(launch *self);
 int launch_check_command(const launch *self);
 
 /* Every signal is blocked in the caller from here on. */
-vrl_status launch_start(const launch *self, const vrl_ledger *ledger, const holding *lease,
+vrl_status launch_start(const launch *self, const vrl_ledger *ledger, holding *lease,
                         pid_t *out_pid);
 
 #endif

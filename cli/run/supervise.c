@@ -116,8 +116,6 @@ job_outcome supervise(vrl_ledger *ledger, holding *lease, const device_list *dev
                        .lease = lease,
                        .relay = relay_make(job),
                        .meter = meter_make(devices, lease->claim)};
-    lease->claim->pid = (uint64_t)job;
-    (void)holding_store(lease); /* the first tick tries again */
     if (parker && warden_start(parker) != VRL_OK) {
         say("the job cannot be parked: %s", vrl_error_message());
         warden_close(parker);

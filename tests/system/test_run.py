@@ -148,6 +148,14 @@ def test_the_job_inherits_what_is_ignored_and_blocked(host):
     assert (wrapped.returncode, wrapped.stdout) == (0, plain.stdout)
 
 
+def test_the_job_is_listed_under_its_own_pid_from_its_first_step(host):
+    job = host.hold("1G", env={"LD_PRELOAD": str(PROGRAMS / "libslow_parent.so")})
+    job.kill()  # what it has not recorded by now, it never will
+    job.wait()
+    assert job.said() == ""
+    assert host.lease()["pid"] == job.job_pid
+
+
 def test_the_lease_lasts_as_long_as_the_job_when_the_wrapper_is_killed(host):
     job = host.hold("6G")
     job.kill()
