@@ -16,7 +16,7 @@ from harness import GIB, PATIENCE_SECONDS, PROGRAMS, process_state, until
 # Names each signal that it gets. Real-time signals queue, so a double cannot hide by merging.
 LISTENER = """
 import os, signal
-wanted = {1, 2, 3, 10, 15, 28, signal.SIGRTMIN}
+wanted = {1, 2, 3, 10, 15, 28, signal.SIGRTMIN, signal.SIGRTMAX}
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
 print("ready", os.getpid(), flush=True)
 while True:
@@ -24,10 +24,17 @@ while True:
 """
 
 
+def assert_nothing_follows(job):
+    """The highest signal is delivered after all that were pending, in the wrapper and the job."""
+    job.send_signal(signal.SIGRTMAX)
+    assert job.line() == f"got {int(signal.SIGRTMAX)}"
+
+
 def listener(host):
     job = host.launch("1G", command=[sys.executable, "-c", LISTENER])
     job.job_pid = int(job.line().split()[1])
-    time.sleep(0.1)  # past the wrapper's first tick
+    until(lambda: os.readlink(f"/proc/{job.pid}/fd/0") == os.devnull)  # the wrapper's first tick
+    assert_nothing_follows(job)
     return job
 
 
@@ -37,7 +44,7 @@ def test_a_signal_for_the_wrapper_or_its_group_arrives_exactly_once(host, send):
     for number in [1, 2, 3, 10, 15, 15, signal.SIGRTMIN]:
         send(job.pid, number)
         assert job.line() == f"got {int(number)}"
-        assert not job.has_spoken(0.1)
+        assert_nothing_follows(job)
 
 
 def test_a_signal_for_the_wrapper_arrives_after_one_for_the_group(host):
@@ -45,7 +52,7 @@ def test_a_signal_for_the_wrapper_arrives_after_one_for_the_group(host):
     for send in [os.killpg, os.kill, os.killpg, os.kill]:
         send(job.pid, signal.SIGTERM)
         assert job.line() == "got 15"
-        assert not job.has_spoken(0.1)
+        assert_nothing_follows(job)
 
 
 def test_a_job_stopped_and_continued_alone_leaves_the_wrapper_running(host):

@@ -13,7 +13,7 @@ COLOUR = re.compile(r"\x1b\[(\d+;)*[349][0-8](;\d+)*m")
 
 def top(machine, prefix=(), **more):
     terminal = Terminal(machine, *prefix, machine.vramlet, "top", "--interval", "100ms", **more)
-    terminal.showing("vramlet top")
+    terminal.showing(r"vramlet top[\s\S]*^ q  quit")  # a frame arrives in pieces, and this one last
     return terminal
 
 
@@ -56,7 +56,7 @@ def test_it_follows_a_job_from_the_queue_to_its_end(host):
     terminal.showing(r"7s +▁*█+▁+$")
     terminal.press("q")
     assert terminal.exit_code() == 0
-    assert "vramlet top" not in terminal.screen()
+    until(lambda: "vramlet top" not in terminal.screen())
 
 
 def test_it_shows_a_caches_figures(host):
