@@ -209,14 +209,16 @@ static vrl_status bid_for_chosen(bid *self, const claim *wish)
 }
 
 /* A refusal stands unless a rival's bid may have caused it. Those are settled or void within
- * BID_NS, so the retries end even among rivals that never pause. */
+ * BID_NS, so the retries end even among rivals that never pause. What counts is when we looked,
+ * since we may have been held up after that. */
 static bool is_settled(const bid *self, uint64_t began_ns, unsigned attempt)
 {
     const verdict *result = &self->result;
     if (result->chosen || result->figures.can_never_fit)
         return true;
     bool has_reason = result->figures.obstacle != VRL_OBSTACLE_NONE;
-    if (has_reason && (!self->met_rival || clock_now_ns() - began_ns > BID_NS + BID_NS / 8))
+    uint64_t looked_ns = self->view->scan.now_ns;
+    if (has_reason && (!self->met_rival || looked_ns - began_ns > BID_NS + BID_NS / 8))
         return true;
     clock_sleep_up_to(100 * MICROSECOND << (attempt < 8 ? attempt : 8));
     return false;

@@ -2,6 +2,8 @@
 #include "faults/calls.h"
 #include "support.h"
 
+#include "ledger/survey.h"
+
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -79,11 +81,60 @@ static void a_holder_stopped_at_any_step_blocks_nobody_and_is_granted_nothing_tw
     strike_at_every_step(SIGSTOP);
 }
 
+static void outsleep_a_bid(int signal_number)
+{
+    (void)signal_number;
+    clock_sleep(BID_NS + BID_NS / 4);
+}
+
+/* A holder of 6 GiB, stopped at that step of growing to 8. */
+static pid_t stop_while_growing(vrl_ledger *ledger, unsigned n)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        vrl_lease_id id;
+        if (try_bytes(ledger, 6 * GIB, &id) != VRL_OK)
+            _exit(1);
+        fault_arm((fault){.kinds = FAULT_FOLDER, .nth = n, .signal = SIGSTOP});
+        _exit(vrl_ledger_resize(ledger, id, 8 * GIB) != VRL_OK);
+    }
+    int status;
+    waitpid(child, &status, WUNTRACED);
+    assert_true(WIFSTOPPED(status));
+    return child;
+}
+
+static void a_bid_that_lapses_during_a_slow_look_refuses_nobody(void **state)
+{
+    (void)state;
+    vrl_ledger *ledger = open_ledger(CAPACITY, 0);
+    signal(SIGUSR1, outsleep_a_bid);
+    bool is_bidding = false;
+    for (unsigned n = 1; !is_bidding; n++) {
+        pid_t child = stop_while_growing(ledger, n);
+        survey view = survey_make(ledger);
+        assert_ok(survey_take(&view, SCAN_RECORDS));
+        is_bidding = view.scan.holders.items[0]->cards[0].bid_bytes > 0;
+        survey_free(&view);
+        if (is_bidding) {
+            vrl_lease_id id = hold(ledger, GIB);
+            fault_arm((fault){.kinds = FAULT_FOLDER, .nth = 3, .signal = SIGUSR1});
+            assert_ok(vrl_ledger_resize(ledger, id, 4 * GIB));
+            assert_string_equal(fault_disarm(), "getdents64");
+        }
+        kill(child, SIGKILL);
+        waitpid(child, NULL, 0);
+    }
+    vrl_ledger_close(ledger);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         LEDGER_TEST(a_holder_killed_at_any_step_holds_nothing),
         LEDGER_TEST(a_holder_stopped_at_any_step_blocks_nobody_and_is_granted_nothing_twice),
+        LEDGER_TEST(a_bid_that_lapses_during_a_slow_look_refuses_nobody),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
