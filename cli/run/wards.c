@@ -50,6 +50,17 @@ static void sleep_on(const wards *self, int other_fd, uint64_t timeout_ns)
     free(sources);
 }
 
+/* A command may give up waiting, but its order stands. One order of each kind is enough. */
+static bool must_outlast(const wards *self, const ward *gone)
+{
+    if (gone->said.kind != PARLEY_ASK_PARK && gone->said.kind != PARLEY_ASK_WAKE)
+        return false;
+    EACH_WARD (each, self)
+        if (each != gone && each->said.kind == gone->said.kind)
+            return false;
+    return true;
+}
+
 void wards_hear(wards *self, int other_fd, uint64_t timeout_ns)
 {
     sleep_on(self, other_fd, timeout_ns);
@@ -61,13 +72,14 @@ void wards_hear(wards *self, int other_fd, uint64_t timeout_ns)
     for (size_t i = self->all.count; i-- > 0;) {
         ward *each = &self->all.items[i];
         parley message;
-        parley_heard heard;
-        while ((heard = parley_receive(each->fd, &message)) == HEARD_MESSAGE)
+        parley_heard heard = HEARD_END;
+        while (each->fd >= 0 && (heard = parley_receive(each->fd, &message)) == HEARD_MESSAGE)
             each->said = message;
         self->worked_ns = max_u64(self->worked_ns, each->said.worked_ns);
         if (heard == HEARD_END) {
             private_close(&each->fd);
-            *each = self->all.items[--self->all.count];
+            if (!must_outlast(self, each))
+                *each = self->all.items[--self->all.count];
         }
     }
 }

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 typedef struct ward {
-    int fd;
+    int fd;            /* -1 once a command has left */
     parley said;       /* its latest message; the kind is 0 before the first */
     parley_kind order; /* the latest */
     uint64_t serial;

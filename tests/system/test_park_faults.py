@@ -61,9 +61,10 @@ def test_a_wake_waits_for_memory_that_an_outsider_took_behind_the_ledgers_back(g
     order(gpu, "park")
     outsider = gpu.client()
     assert outsider.ask("take", "alloc", outsider.ask("info")[1] - 4 * MIB) == 0
-    assert "outside the ledger" in refusal(gpu, "wake", "job", "--timeout", "300ms")
+    waker = gpu.start(gpu.vramlet, "wake", "job")
+    until(lambda: "outside the ledger" in waker.said())
     outsider.finish()
-    assert client.ask("check") == 0
+    assert (waker.wait(), client.ask("check")) == (0, 0)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -121,6 +122,18 @@ def test_a_stopped_process_is_not_parked(gpu):
     assert "is stopped" in refusal(gpu, "park", "job")
     os.kill(pid, signal.SIGCONT)
     assert (client.ask("check"), entry(gpu)["state"]) == (0, "running")
+
+
+def test_an_order_stands_if_the_command_gives_up_before_it_is_heard(gpu):
+    client = loaded(gpu)
+    for verb, state in (("park", "parked"), ("wake", "running")):
+        client.send_signal(signal.SIGSTOP)
+        os.waitpid(client.pid, os.WUNTRACED)
+        for _ in range(2):
+            assert "will go on trying" in refusal(gpu, verb, "job", "--timeout", "0")
+        client.send_signal(signal.SIGCONT)
+        await_state(gpu, state)
+    assert client.ask("check") == 0
 
 
 def test_it_outlives_its_folder_its_descriptors_and_a_fork(gpu):
