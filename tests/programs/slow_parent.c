@@ -1,4 +1,5 @@
-/* A library that lets the child of each fork run well ahead of its parent, as a busy machine may. */
+/* A library that lets the child of each fork run well ahead of its parent, as a busy machine may.
+ */
 #include <pthread.h>
 #include <unistd.h>
 

@@ -25,7 +25,8 @@ def test_an_idle_job_parks_only_for_a_waiter_that_it_lets_start(gpu):
     assert trainer.finish() == 0
     time.sleep(0.4)
     assert entry(gpu)["state"] == "parked"
-    assert (server.ask("check"), entry(gpu)["state"]) == (0, "running")
+    assert server.ask("check") == 0
+    await_state(gpu, "running")
 
 
 def test_polling_is_not_work_but_a_launch_is(gpu):
@@ -65,7 +66,8 @@ def test_two_servers_that_do_not_fit_together_take_turns(gpu):
     servers = {name: loaded(gpu, "10G", *IDLE, "--service", name=name) for name in "ab"}
     for name, other in ("ab", "ba") * 4:
         assert servers[name].ask("check") == 0
-        assert (entry(gpu, name)["state"], entry(gpu, other)["state"]) == ("running", "parked")
+        await_state(gpu, "running", name)
+        assert entry(gpu, other)["state"] == "parked"
     for server in (*servers.values(),) * 3:
         server.tell("check")
     assert [each.line() for each in (*servers.values(),) * 3] == ["0"] * 6
@@ -114,6 +116,7 @@ def test_a_request_need_not_wait_for_the_training_to_end(gpu):
 def test_keep_free_parks_an_idle_job(gpu):
     server = loaded(gpu, "8G", *IDLE)
     assert server.ask("take", "alloc", 400 * MIB) == 0
+    order(gpu, "park"), order(gpu, "wake")  # so that no idleness from before that call still shows
     until(lambda: "idle, parkable" in entry(gpu)["notes"])
     assert gpu.call("keep-free", "4G").returncode == 0
     assert entry(gpu)["state"] == "running"
@@ -141,9 +144,9 @@ def test_a_wake_that_must_wait_says_why_and_can_be_given_up(gpu):
     server = loaded(gpu, "8G")
     order(gpu, "park")
     trainer = gpu.hold("8G", "--name", "trainer")
-    said = refusal(gpu, "wake", "job", "--timeout", "500ms")
-    assert "waiting: " in said
-    assert "held by trainer" in said
+    waker = gpu.start(gpu.vramlet, "wake", "job")
+    assert "waiting: " in until(lambda: "held by trainer" in waker.said() and waker.said())
+    waker.kill()
     (ticket,) = gpu.device()["queue"]
     assert gpu.call("cancel", ticket["id"]).returncode == 0
     until(lambda: "until woken" in entry(gpu)["notes"][0])

@@ -114,7 +114,7 @@ def test_ctrl_c_arrives_once_and_a_hang_up_is_passed_on(host):
         terminal.expect("got 2")
         time.sleep(0.2)
         terminal.type("\x1c")
-        assert "got" not in terminal.expect("got 3")
+        assert "got" not in terminal.expect("got 3\r\n")
     assert terminal.process.wait(PATIENCE_SECONDS) == -signal.SIGHUP
 
 
