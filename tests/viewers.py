@@ -118,6 +118,12 @@ class Terminal:
         return int(until(lambda: self.ending.exists() and self.ending.read_text()))
 
 
+def top(machine, prefix=(), **more):
+    terminal = Terminal(machine, *prefix, machine.vramlet, "top", "--interval", "100ms", **more)
+    terminal.showing(r"vramlet top[\s\S]*^ q  quit")  # a frame arrives in pieces, and this one last
+    return terminal
+
+
 # It can reach nothing but loopback, and is driven through a pipe, so it listens nowhere.
 CHROMIUM_OPTIONS = [
     *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run"),

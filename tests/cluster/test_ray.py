@@ -1,5 +1,6 @@
 """vramlet.ray, on a real Ray cluster of two nodes, on the test driver."""
 
+import contextlib
 import ctypes
 import os
 import re
@@ -99,8 +100,14 @@ def test_a_bad_request_is_refused_at_once(size, more, words):
         options(size, capacity="8G", **more)
 
 
+def command_lines():
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it ended meanwhile
+            yield Path("/proc", pid, "cmdline").read_bytes()
+
+
 def test_ray_runs_on_loopback_and_without_its_dashboard(nodes):
-    commands = [path.read_bytes() for path in Path("/proc").glob("[0-9]*/cmdline") if path.exists()]
+    commands = list(command_lines())
     assert sum(b"raylet/raylet" in command.split(b"\0")[0] for command in commands) == 2
     assert not any(b"dashboard/dashboard.py" in command for command in commands)
     listening = subprocess.check_output(["ss", "-Hltn"], text=True).splitlines()

@@ -6,7 +6,7 @@ import pytest
 
 from harness import GIB, MIB, until
 from parking import entry, loaded, order
-from viewers import ODD_NAME, ODD_NAME_SHOWN, TOKEN, Browser, Server, Terminal
+from viewers import ODD_NAME, ODD_NAME_SHOWN, TOKEN, Browser, Server, top
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_a_parked_job_reads_the_same_in_every_view(gpu, browser):
     assert "in host RAM" in note
     browser.open(server.url)
     assert (browser.text(".state"), note in browser.text(".task")) == ("parked", True)
-    assert note in Terminal(gpu, gpu.vramlet, "top").showing("^A  job .* parked ")
+    assert note in top(gpu).showing("^A  job .* parked ")
     metrics = server.ask("/metrics").text
     assert 'state="parked"} 1\n' in metrics
     assert re.search(rf"^vramlet_task_parked_bytes\S+ {lease['parked_bytes']}$", metrics, re.M)

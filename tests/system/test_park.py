@@ -101,7 +101,7 @@ def test_a_job_that_does_not_come_to_rest_goes_on_running(gpu, verb, words):
     assert client.ask(verb) == 0
     assert words in refusal(gpu, "park", "job")
     assert client.ask("check") == 0
-    assert (entry(gpu)["state"], entry(gpu)["hindrance"]) == ("running", "busy")
+    until(lambda: (entry(gpu)["state"], entry(gpu)["hindrance"]) == ("running", "busy"))
 
 
 @real_too
@@ -145,7 +145,7 @@ def test_on_unified_memory_it_says_that_parking_frees_nothing(machine):
     client = machine.client("1G", "--parkable", "--name", "job")
     assert "parking frees nothing" in client.said()
     assert "parking frees nothing" in refusal(machine, "park", "job")
-    assert entry(machine)["hindrance"] == "unified"
+    until(lambda: entry(machine)["hindrance"] == "unified")
 
 
 def test_every_process_and_card_parks_and_a_new_process_waits(machine):

@@ -6,15 +6,9 @@ import signal
 import pytest
 
 from harness import DAEMON, GIB, NOBODY, is_gone, needs_root, until
-from viewers import ODD_NAME, Terminal
+from viewers import ODD_NAME, Terminal, top
 
 COLOUR = re.compile(r"\x1b\[(\d+;)*[349][0-8](;\d+)*m")
-
-
-def top(machine, prefix=(), **more):
-    terminal = Terminal(machine, *prefix, machine.vramlet, "top", "--interval", "100ms", **more)
-    terminal.showing(r"vramlet top[\s\S]*^ q  quit")  # a frame arrives in pieces, and this one last
-    return terminal
 
 
 def bars(screen):
