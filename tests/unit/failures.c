@@ -4,6 +4,7 @@
 
 #include "ledger/survey.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -84,7 +85,7 @@ static void a_holder_stopped_at_any_step_blocks_nobody_and_is_granted_nothing_tw
 static void outsleep_a_bid(int signal_number)
 {
     (void)signal_number;
-    clock_sleep(BID_NS + BID_NS / 4);
+    poll(NULL, 0, BID_NS * 5 / 4 / MILLISECOND); /* a sleep that is safe in a handler */
 }
 
 /* A holder of 6 GiB, stopped at that step of growing to 8. */
