@@ -26,6 +26,8 @@ GIB = 1 << 30
 NOBODY = 65534
 DAEMON = 1
 PATIENCE_SECONDS = 30
+# Only a guard against hangs: the thread sanitizer stretches a sound program to minutes.
+HANG_SECONDS = 900 if IS_SANITIZED else 300
 
 # The test driver's cards, in CUDA's order.
 CARDS = [f"GPU-a{i}000000-0000-0000-0000-000000000000" for i in range(4)]
@@ -61,7 +63,9 @@ def is_gone(pid):
 
 
 def output_of(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=HANG_SECONDS, **options
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout + result.stderr
 
