@@ -63,6 +63,7 @@ static void answer_history(server *self, struct evhttp_request *request)
     struct evkeyvalq parameters;
     int64_t count = HISTORY_SAMPLES;
     bool is_valid = evhttp_parse_query_str(query ? query : "", &parameters) == 0;
+    is_valid &= !query || !strstr(query, "%00"); /* libevent would cut the value short there */
     const char *last = evhttp_find_header(&parameters, "last");
     is_valid &= !last || integer_parse(last, 1, HISTORY_SAMPLES, &count) == VRL_OK;
     evhttp_clear_headers(&parameters);

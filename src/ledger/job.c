@@ -51,6 +51,8 @@ static vrl_status take_link(const char **cursor, job_chain *chain)
     unsigned char record[RECORD_BODY_BYTES];
     size_t folder_bytes = take_hex(cursor, ':', folder, sizeof folder);
     size_t record_bytes = folder_bytes ? take_hex(cursor, ',', record, sizeof record) : 0;
+    if (memchr(folder, '\0', folder_bytes))
+        return VRL_E_INVALID;
     job_link job = {0};
     vrl_status status = record_decode(record, record_bytes, &job.claim);
     if (status != VRL_OK)

@@ -218,6 +218,7 @@ static void take_text(reader *in, char *out, size_t out_bytes)
     size_t length = take_number(in, 1);
     in->is_whole &= length < out_bytes;
     take_bytes(in, out, length);
+    in->is_whole &= strlen(out) == length;
 }
 
 static void take_claim(reader *in, claim *self)

@@ -205,7 +205,7 @@ def test_other_paths_methods_and_queries_are_named(small):
     assert server.ask("/v2/status").refusal == (404, "not_found")
     assert server.ask("/v1/vram").refusal == (405, "bad_method")
     assert server.ask("/v1/status", "DELETE").headers["Allow"] == "GET, HEAD"
-    for query in ("last=0", "last=601", "last=x", "last"):
+    for query in ("last=0", "last=601", "last=x", "last", "last=1%00x"):
         assert server.ask(f"/v1/history?{query}").refusal == (400, "bad_request")
 
 

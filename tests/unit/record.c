@@ -1,11 +1,13 @@
 /* The stored format. */
 #include "support.h"
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "ledger/job.h"
 #include "ledger/keep.h"
 #include "ledger/record.h"
 
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -141,6 +143,32 @@ static void impossible_figures_are_refused_despite_a_good_checksum(void **state)
     }
 }
 
+static void a_text_with_a_nul_is_refused_and_not_cut_short(void **state)
+{
+    (void)state;
+    char job[sizeof format_1_job];
+    job_chain chain;
+    for (size_t digit = 0; digit < 2 * strlen("/ledger"); digit += 2) {
+        memcpy(job, format_1_job, sizeof job);
+        memset(job + digit, '0', 2);
+        assert_status(job_chain_parse(job, &chain), VRL_E_INVALID);
+        job_chain_free(&chain);
+    }
+
+    claim *self = sample();
+    const char *texts[] = {self->task, self->cards[1].uuid};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        claim *read;
+        unsigned char bytes[RECORD_BODY_BYTES];
+        size_t length = record_encode(self, bytes);
+        memset(memmem(bytes, length, texts[i], strlen(texts[i])), 0, 1);
+        uint64_t checksum = htole64(hash_bytes(bytes + 16, length - 16, 1));
+        memcpy(bytes + 8, &checksum, sizeof checksum);
+        assert_status(record_decode(bytes, length, &read), VRL_E_INVALID);
+    }
+    free(self);
+}
+
 static void foreign_names_are_not_records(void **state)
 {
     (void)state;
@@ -166,6 +194,7 @@ int main(void)
         cmocka_unit_test(an_elastic_claim_and_a_keep_free_setting_read_whole),
         cmocka_unit_test(any_flipped_bit_or_cut_is_found),
         cmocka_unit_test(impossible_figures_are_refused_despite_a_good_checksum),
+        cmocka_unit_test(a_text_with_a_nul_is_refused_and_not_cut_short),
         cmocka_unit_test(foreign_names_are_not_records),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
