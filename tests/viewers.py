@@ -83,6 +83,11 @@ class Server:
         assert self.process.wait(PATIENCE_SECONDS) == 0, self.process.said()
 
 
+def series(server, name):
+    found = re.findall(rf"^vramlet_{name}\{{(.*)\}} (\d+)$", server.ask("/metrics").text, re.M)
+    return {labels: int(value) for labels, value in found}
+
+
 class Terminal:
     """A command in a tmux of its own. The screen stays when the command has ended."""
 

@@ -4,18 +4,13 @@ import re
 import subprocess
 
 from harness import GIB, MIB, ROOT, until
-from viewers import ODD_NAME, ODD_NAME_SHOWN, Prometheus, Server, tool
+from viewers import ODD_NAME, ODD_NAME_SHOWN, Prometheus, Server, series, tool
 
 
 def check_with_promtool(text):
     command = [tool("promtool"), "check", "metrics"]
     result = subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
-
-
-def series(server, name):
-    found = re.findall(rf"^vramlet_{name}\{{(.*)\}} (\d+)$", server.ask("/metrics").text, re.M)
-    return {labels: int(value) for labels, value in found}
 
 
 def test_promtool_passes_them_empty_and_with_odd_names(machine):
