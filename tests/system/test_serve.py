@@ -191,7 +191,9 @@ def test_a_foreign_host_or_origin_is_refused(small):
     ours = f"127.0.0.1:{server.port}"
     for host in (ours, "localhost:9", "LOCALHOST", "[::1]:9", "gpu.example:443"):
         assert server.ask("/healthz", Host=host, Origin=f"http://{host}").code == 200
-    for host in ("other.example", "localhost.example", "127.0.0.1.example", "192.0.2.1", "[", ""):
+    malformed = ("[", "", "::ffff:127.0.0.1:9")
+    foreign = ("other.example", "localhost.example", "127.0.0.1.example", "192.0.2.1")
+    for host in foreign + malformed:
         for path in ("/", "/v1/status", "/metrics"):
             assert server.ask(path, Host=host).refusal == (403, "foreign_host")
         assert server.change({"reserve_mib": 1}, Host=host).refusal == (403, "foreign_host")

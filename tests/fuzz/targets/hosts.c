@@ -63,7 +63,9 @@ static bool is_harmless(const char *authority)
     char *colon = strrchr(host, ':');
     if (colon && !colon[1 + strspn(colon + 1, "0123456789")])
         *colon = '\0';
-    if (*host == '[' && host[strlen(host) - 1] == ']') {
+    /* An IPv6 address without brackets cannot be told from its port, so it names no host. */
+    bool has_brackets = *host == '[' && host[strlen(host) - 1] == ']';
+    if (has_brackets) {
         host[strlen(host) - 1] = '\0';
         host++;
     }
@@ -72,7 +74,7 @@ static bool is_harmless(const char *authority)
     bool harmless =
         !strcasecmp(host, "localhost") || !strcasecmp(host, ALLOWED_HOST) ||
         (inet_pton(AF_INET, host, v4) == 1 && v4[0] == 127) ||
-        (inet_pton(AF_INET6, host, &v6) == 1 &&
+        (has_brackets && inet_pton(AF_INET6, host, &v6) == 1 &&
          (IN6_IS_ADDR_LOOPBACK(&v6) || (IN6_IS_ADDR_V4MAPPED(&v6) && v6.s6_addr[12] == 127)));
     free(copy);
     return harmless;
