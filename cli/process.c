@@ -31,7 +31,8 @@ bool process_read(pid_t pid, process *out)
     *out = (process){.pid = pid,
                      .parent = (pid_t)strtol(field(status, "\nPPid:"), NULL, 10),
                      .uid = strtoll(field(status, "\nUid:"), NULL, 10),
-                     .pending_signals = strtoull(field(status, "\nShdPnd:"), NULL, 16)};
+                     .pending_signals = strtoull(field(status, "\nShdPnd:"), NULL, 16),
+                     .is_ending = !*field(status, "\nVmSize:")};
     text_copy(out->name, sizeof out->name, field(status, "Name:\t"));
     out->name[strcspn(out->name, "\n")] = '\0';
     char *rest;

@@ -17,6 +17,7 @@ typedef struct process {
     pid_t inner_pid; /* its number in its own PID namespace, if that is below ours; else 0 */
     int64_t uid;
     uint64_t pending_signals; /* bit 0 is signal 1 */
+    bool is_ending;           /* it has given up its address space, and runs no more code */
     char name[64];
 } process;
 

@@ -3,25 +3,36 @@
 #include "blocks.h"
 #include "hooks.h"
 
-/* Refuses a job that has no lease on the card, or nothing left of it. */
+/* Refuses a job that has no lease on the card, or nothing left of it. The process is charged one
+ * byte until new_context_fits(): on a busy card NVML lists it for seconds before the call returns,
+ * and with no charge it would be taken for one that has escaped. */
 static bool may_begin(account *owner)
 {
     if (!owner)
         return true;
     accounts_lock();
     bool has_room = account_take(owner, CHARGE_UNLISTED, 1);
-    if (has_room)
-        account_correct(owner, CHARGE_UNLISTED, 1, 0);
     accounts_unlock();
     return has_room;
 }
 
-static bool fits(account *owner, cu_result result, unsigned new_contexts)
+static bool new_context_fits(account *owner, cu_result result, bool is_primary)
+{
+    if (!owner)
+        return true;
+    accounts_lock();
+    account_correct(owner, CHARGE_UNLISTED, 1, 0);
+    owner->contexts += result == CU_OK && !is_primary;
+    bool is_absorbed = result != CU_OK || account_absorb(owner);
+    accounts_unlock();
+    return is_absorbed;
+}
+
+static bool fits(account *owner, cu_result result)
 {
     if (!owner || result != CU_OK)
         return true;
     accounts_lock();
-    owner->contexts += new_contexts;
     bool is_absorbed = account_absorb(owner);
     accounts_unlock();
     return is_absorbed;
@@ -51,7 +62,7 @@ cu_result cuDevicePrimaryCtxRetain(cu_context *context, cu_device device)
     if (!may_begin(owner))
         return CU_E_OUT_OF_MEMORY;
     cu_result result = REAL(cuDevicePrimaryCtxRetain, context, device);
-    if (fits(owner, result, 0))
+    if (new_context_fits(owner, result, true))
         return result;
     (void)REAL(cuDevicePrimaryCtxRelease_v2, device);
     return CU_E_OUT_OF_MEMORY;
@@ -96,7 +107,7 @@ cu_result cuDevicePrimaryCtxReset_v2(cu_device device)
 
 static cu_result keep_context(account *owner, cu_result result, const cu_context *context)
 {
-    if (fits(owner, result, 1))
+    if (new_context_fits(owner, result, false))
         return result;
     after_release(owner, REAL(cuCtxDestroy_v2, *context), 1);
     return CU_E_OUT_OF_MEMORY;
@@ -151,7 +162,7 @@ cu_result cuCtxSetLimit(int limit, size_t value)
     cu_result result = REAL(cuCtxSetLimit, limit, value);
     if (value <= before)
         return after_release(owner, result, 0);
-    if (fits(owner, result, 0))
+    if (fits(owner, result))
         return result;
     after_release(owner, REAL(cuCtxSetLimit, limit, before), 0);
     return CU_E_OUT_OF_MEMORY;
@@ -160,7 +171,7 @@ cu_result cuCtxSetLimit(int limit, size_t value)
 static cu_result keep_module(cu_result result, const cu_module *module)
 {
     account *owner = account_of_context();
-    if (fits(owner, result, 0))
+    if (fits(owner, result))
         return result;
     after_release(owner, REAL(cuModuleUnload, *module), 0);
     return CU_E_OUT_OF_MEMORY;

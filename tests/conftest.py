@@ -49,11 +49,12 @@ def small(host):
 
 
 @pytest.fixture
-def gpu(machine):
+def gpu(machine, request):
     """One card: the test driver's, of 16 GiB, or the first real one."""
     if IS_REAL:
         machine.env["VRAMLET_DEVICE"] = "0"
-        until(lambda: is_idle(machine.device()))  # the last test's memory is on its way back
+        if not request.node.get_closest_marker("real_beside_others"):
+            until(lambda: is_idle(machine.device()))  # the last test's memory is on its way back
     else:
         machine.add_cards(16384)
     return machine

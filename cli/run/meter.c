@@ -20,6 +20,7 @@ meter meter_make(const device_list *devices, const claim *own)
     return self;
 }
 
+/* A busy driver takes seconds to let go of a process, which has left the tally long before. */
 static tally measure_descendants(vrl_device *device)
 {
     pid_t own_pid = getpid();
@@ -29,7 +30,8 @@ static tally measure_descendants(vrl_device *device)
     (void)device->ops->list_processes(device, &all);
     for (size_t i = 0; i < all.count; i++) {
         if (process_is_under((pid_t)all.items[i].pid, &roots)) {
-            found.processes++;
+            process each;
+            found.processes += process_read((pid_t)all.items[i].pid, &each) && !each.is_ending;
             if (all.items[i].used_bytes != DEVICE_UNKNOWN_BYTES)
                 found.bytes = min_u64(found.bytes + all.items[i].used_bytes, VRL_MAX_BYTES);
         }
@@ -64,6 +66,11 @@ bool meter_read(meter *self, holding *lease)
         state->peak_bytes = max_u64(state->peak_bytes, measured.bytes);
     }
     return has_fallen;
+}
+
+unsigned meter_count_processes(const meter *self, unsigned card)
+{
+    return measure_descendants(self->cards[card].device).processes;
 }
 
 uint64_t meter_peak_bytes(const meter *self, const holding *lease, unsigned card)

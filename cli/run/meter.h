@@ -23,6 +23,9 @@ meter meter_make(const device_list *devices, const claim *own);
  */
 bool meter_read(meter *self, holding *lease);
 
+/* The job's processes that use the card right now, with the preload or without. */
+unsigned meter_count_processes(const meter *self, unsigned card);
+
 uint64_t meter_peak_bytes(const meter *self, const holding *lease, unsigned card);
 
 #endif

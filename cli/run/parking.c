@@ -126,14 +126,16 @@ static vrl_hindrance check_host_ram(const warden *self)
                                                                            : VRL_HINDRANCE_HOST_RAM;
 }
 
-/* A process with no gate could go on taking memory that is no longer promised. */
+/* A process with no gate could go on taking memory that is no longer promised. Those with a
+ * gate are at rest and have all reported, so this one look is exact. */
 static vrl_hindrance check_shut_job(const warden *self)
 {
     parley sum = wards_sum(&self->wards);
     ledger_lock(self->ledger);
-    bool has_stranger = self->lease->claim->flags & CLAIM_ESCAPED;
+    bool has_stranger = false;
     for (unsigned i = 0; i < self->lease->claim->count; i++)
-        has_stranger |= tally_read(self->lease->fd, i).processes > sum.cards[i].is_charged;
+        has_stranger |= tally_read(self->lease->fd, i).processes > sum.cards[i].is_charged ||
+                        meter_count_processes(&self->meter, i) > sum.cards[i].is_charged;
     ledger_unlock(self->ledger);
     if (has_stranger)
         return FAIL(VRL_HINDRANCE_ESCAPED,

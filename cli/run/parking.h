@@ -2,6 +2,7 @@
 #ifndef VRL_CLI_RUN_PARKING_H
 #define VRL_CLI_RUN_PARKING_H
 
+#include "run/meter.h"
 #include "run/ticket.h"
 #include "run/warden.h"
 #include "run/wards.h"
@@ -12,6 +13,7 @@ struct warden {
     vrl_lease_id id;
     uint64_t idle_ns;
     bool is_unified;
+    meter meter;
 
     vrl_ledger *own_ledger; /* for looks and tickets, which take no lock */
     wards wards;

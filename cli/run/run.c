@@ -196,9 +196,8 @@ static int run_job(run *self)
         say("starting after %s in the queue",
             DURATION_TEXT(clock_now_ns() - lease->claim->rank.arrival_ns));
     warden *parker = NULL;
-    if ((self->options.is_parkable &&
-         warden_open(self->ledger, lease, self->options.idle_ns, self->devices.items[0]->is_unified,
-                     &parker) != VRL_OK) ||
+    if ((self->options.is_parkable && warden_open(self->ledger, lease, &self->devices,
+                                                  self->options.idle_ns, &parker) != VRL_OK) ||
         launch_start(&self->launch, self->ledger, lease, &job) != VRL_OK) {
         warden_close(parker);
         return say_error(EXIT_RUN_FAILED);

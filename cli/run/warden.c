@@ -207,8 +207,8 @@ static void *watch(void *argument)
     return NULL;
 }
 
-vrl_status warden_open(vrl_ledger *ledger, holding *lease, uint64_t idle_ns, bool is_unified,
-                       warden **out)
+vrl_status warden_open(vrl_ledger *ledger, holding *lease, const device_list *devices,
+                       uint64_t idle_ns, warden **out)
 {
     warden *self = *out = malloc(sizeof *self);
     if (!self)
@@ -217,7 +217,8 @@ vrl_status warden_open(vrl_ledger *ledger, holding *lease, uint64_t idle_ns, boo
                      .lease = lease,
                      .id = lease->name.rank.id,
                      .idle_ns = idle_ns,
-                     .is_unified = is_unified,
+                     .is_unified = devices->items[0]->is_unified,
+                     .meter = meter_make(devices, lease->claim),
                      .wards = {.listening_fd = -1, .nudge_fd = -1, .worked_ns = clock_now_ns()},
                      .gauge = GAUGE_CLOSED};
     vrl_status status = ledger_open_part(ledger, lease->claim, &self->own_ledger);

@@ -9,8 +9,8 @@ typedef struct warden warden;
 
 /* Before the job starts. `idle_ns` is 0 if idleness never parks it. Close it also after a failure.
  */
-vrl_status warden_open(vrl_ledger *ledger, holding *lease, uint64_t idle_ns, bool is_unified,
-                       warden **out);
+vrl_status warden_open(vrl_ledger *ledger, holding *lease, const device_list *devices,
+                       uint64_t idle_ns, warden **out);
 
 /* Every signal must be blocked. */
 vrl_status warden_start(warden *self);

@@ -35,6 +35,7 @@ static owner *own;
 static int card_count;
 static uint64_t totals[FAKE_MAX_CARDS];
 static uint64_t late_free_ms;
+static uint64_t busy_ms;
 static unsigned pid_offset;
 static bool is_unified;
 
@@ -71,6 +72,7 @@ static void open_once(void)
         sizes = *end ? end + 1 : end;
     }
     late_free_ms = number_from("FAKE_GPU_LATE_FREE_MS");
+    busy_ms = number_from("FAKE_GPU_BUSY_MS");
     pid_offset = (unsigned)number_from("FAKE_GPU_PID_OFFSET");
     is_unified = number_from("FAKE_GPU_UNIFIED");
     pthread_atfork(NULL, NULL, leave_parent);
@@ -133,7 +135,7 @@ static bool is_alive(unsigned index)
            fcntl(probe_fd, F_OFD_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
 }
 
-static bool holds_memory(unsigned index)
+static bool was_alive_within(unsigned index, uint64_t ms)
 {
     owner *each = &books->owners[index];
     if (!each->pid || each->is_dormant)
@@ -145,14 +147,14 @@ static bool holds_memory(unsigned index)
     uint64_t now_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
     uint64_t unset = 0;
     atomic_compare_exchange_strong(&each->died_ms, &unset, now_ms);
-    return sub_or_zero(now_ms, each->died_ms) < late_free_ms;
+    return sub_or_zero(now_ms, each->died_ms) < ms;
 }
 
 static uint64_t used_bytes(int card)
 {
     uint64_t used = FAKE_DRIVER_BYTES;
     for (unsigned i = 0; i < books->count; i++)
-        if (holds_memory(i))
+        if (was_alive_within(i, late_free_ms))
             used += books->owners[i].bytes[card][LISTED] + books->owners[i].bytes[card][UNLISTED];
     return used;
 }
@@ -181,6 +183,8 @@ void books_give(int card, fake_listing listing, uint64_t bytes)
 void books_count_contexts(int card, int change)
 {
     self()->contexts[card] += change;
+    if (change > 0 && busy_ms)
+        usleep((useconds_t)busy_ms * 1000);
 }
 
 int books_export(int card, uint64_t bytes, unsigned *out_ticket)
@@ -203,7 +207,7 @@ unsigned books_processes(int card, ml_process *out, unsigned capacity)
     unsigned count = 0;
     for (unsigned i = 0; i < books->count; i++) {
         const owner *each = &books->owners[i];
-        if (each->contexts[card] > 0 && is_alive(i) && count++ < capacity)
+        if (each->contexts[card] > 0 && was_alive_within(i, busy_ms) && count++ < capacity)
             out[count - 1] = (ml_process){.pid = each->pid + pid_offset,
                                           .used_bytes = is_unified ? ML_UNKNOWN_BYTES
                                                                    : each->bytes[card][LISTED]};

@@ -3,6 +3,8 @@
  *   FAKE_GPU_BOOKS         the file that they share; without it there is no card
  *   FAKE_GPU_CARDS         sizes in MiB, in CUDA's order (default 16384); NVML's is the reverse
  *   FAKE_GPU_LATE_FREE_MS  how long a dead process's memory stays in use
+ *   FAKE_GPU_BUSY_MS       how long a new context is listed before its call returns, and a dead
+ *                          process after its end
  *   FAKE_GPU_UNIFIED       the cards are integrated, and NVML has no memory figures
  *   FAKE_GPU_NO_VIRTUAL_MEMORY  the cards say that they cannot map memory
  *   FAKE_GPU_PID_OFFSET    added to the PIDs that NVML shows, as if they were the host's */

@@ -20,6 +20,7 @@ from harness import (
 )
 
 real_too = pytest.mark.real_too
+real_beside_others = pytest.mark.real_beside_others
 
 OUT_OF_MEMORY = 2
 CONTEXT = 518 * MIB
@@ -39,7 +40,7 @@ def refusal(machine, env):
     return client.said()
 
 
-@real_too
+@real_beside_others
 def test_the_first_use_takes_a_lease_that_caps_the_job_and_ends_with_it(gpu):
     client = gpu.client(env=allot("2G", name="trainer"), context=False)
     assert client.ask("nvml", gpu.device()["uuid"])[1] == 2 * GIB

@@ -85,7 +85,7 @@ def test_the_libraries_need_only_libc(library):
     assert all(name in ("libc", "libdl", "libpthread") or "ld-linux" in name for name in needed)
 
 
-@pytest.mark.real_too
+@pytest.mark.real_beside_others
 @pytest.mark.parametrize("header", ["cuda.h", "nvml.h"])
 def test_our_declarations_match_nvidias(header):
     folders = [folder for folder in HEADER_FOLDERS if (folder / header).exists()]

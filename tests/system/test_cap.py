@@ -11,6 +11,7 @@ import pytest
 from harness import GIB, IS_REAL, MIB, PROGRAMS, unshared, until
 
 real_too = pytest.mark.real_too
+real_beside_others = pytest.mark.real_beside_others
 
 OUT_OF_MEMORY = 2
 PIECE = 768 * MIB  # with its context, a budget of 2 GiB holds one and not two
@@ -58,7 +59,7 @@ def test_each_route_is_charged_refused_and_given_back(gpu, route):
     assert "its budget is 2 GiB" in line
 
 
-@real_too
+@real_beside_others
 @pytest.mark.parametrize("way", WAYS)
 def test_the_cap_is_the_same_however_the_driver_is_found(gpu, way):
     client = gpu.client("2G", way=way)
@@ -76,7 +77,7 @@ def test_a_job_can_use_all_but_its_context_and_five_percent(gpu, route):
     assert 0.95 * 4 * GIB <= use() <= 4 * GIB
 
 
-@real_too
+@real_beside_others
 def test_all_that_is_shown_free_can_be_had(gpu):
     client = gpu.client("2001M")
     assert client.ask("take alloc", free_bytes(client)) == 0
@@ -86,7 +87,7 @@ def test_all_that_is_shown_free_can_be_had(gpu):
     assert client.ask("take alloc", 0) == 1
 
 
-@real_too
+@real_beside_others
 @pytest.mark.parametrize("keeps_pool", [False, True])
 def test_10000_rounds_of_async_allocation_never_run_out(gpu, keeps_pool):
     client = gpu.client("2G")
@@ -99,7 +100,7 @@ def test_10000_rounds_of_async_allocation_never_run_out(gpu, keeps_pool):
     assert client.said() == ""
 
 
-@real_too
+@real_beside_others
 @pytest.mark.parametrize("route", ["alloc", "mapped", "async_ptsz"])
 def test_threads_leave_the_books_straight(gpu, route):
     client = gpu.client("2G")
@@ -121,7 +122,7 @@ def test_memory_pending_on_another_stream_is_waited_for_and_not_doubled(gpu):
     assert use() <= 2 * GIB
 
 
-@real_too
+@real_beside_others
 def test_a_pool_that_shrinks_at_a_wait_gives_its_room_to_a_sibling(gpu):
     inside = {"env": gpu.environment_of(gpu.hold("3G"))}
     first, second = gpu.client(**inside), gpu.client(**inside)
@@ -131,7 +132,7 @@ def test_a_pool_that_shrinks_at_a_wait_gives_its_room_to_a_sibling(gpu):
     assert second.ask("take alloc", GIB) == 0
 
 
-@real_too
+@real_beside_others
 def test_host_memory_is_not_charged_and_a_segment_needs_no_context(gpu):
     client = gpu.client("256M", context=False)
     assert client.ask("take create_on_host", 512 * MIB) == 0
@@ -152,7 +153,7 @@ def test_contexts_and_their_stacks_count(gpu):
     assert use() <= 2 * GIB
 
 
-@real_too
+@real_beside_others
 def test_a_reset_gives_everything_back(gpu):
     client = gpu.client("2G")
     assert (client.ask("take alloc", PIECE), client.ask("take managed", 256 * MIB)) == (0, 0)
@@ -196,7 +197,7 @@ def test_vram_all_lifts_the_cap(gpu):
     assert (lease["state"], lease["enforced"]) == ("running", False)
 
 
-@real_too
+@real_beside_others
 def test_the_whole_tree_shares_one_budget_and_a_killed_workers_part_comes_back(gpu):
     inside = {"env": gpu.environment_of(gpu.hold("3G"))}
     first, second = gpu.client(**inside), gpu.client(**inside)
@@ -226,7 +227,7 @@ def test_racing_workers_never_pass_the_budget_and_do_not_both_lose(gpu):
         assert [worker.ask("free") for worker in workers] == [0] * 4
 
 
-@real_too
+@real_beside_others
 def test_a_nested_job_is_held_to_both_budgets(gpu):
     inside = {"env": gpu.environment_of(gpu.hold("4G"))}
     nested = gpu.client("2G", **inside)
@@ -263,6 +264,19 @@ def test_a_job_with_one_escaped_process_is_not_shown_as_enforced(gpu):
     assert [job.line() for _ in range(4)] == ["0"] * 4
     until(lambda: gpu.lease()["actual_bytes"] > GIB)
     assert (gpu.lease()["state"], gpu.lease()["enforced"]) == ("running", False)
+
+
+@pytest.mark.parametrize("order", ["context", f"take context_v2 {MIB}"])
+def test_a_process_whose_context_is_slow_to_come_has_not_escaped(machine, order):
+    machine.add_cards(16384, busy_ms=1500)
+    client = machine.client("2G", context=False)
+    client.tell(order)
+    until(lambda: machine.lease()["actual_bytes"] > 0)
+    while not client.has_spoken(0.05):
+        assert machine.lease()["enforced"]
+    assert client.line() == "0"
+    assert machine.lease()["enforced"]
+    until(lambda: machine.lease()["actual_bytes"] in (518 * MIB, 520 * MIB))
 
 
 def test_clearing_the_environment_of_a_running_process_changes_nothing(gpu):
@@ -347,7 +361,7 @@ print(hasattr(ctypes.CDLL(None), "cuMemAlloc_v2"))
 """
 
 
-@real_too
+@real_beside_others
 @pytest.mark.parametrize(
     ("command", "expected"),
     [

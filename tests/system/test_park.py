@@ -1,7 +1,9 @@
 """Parking by hand, and what happens to each kind of memory. Much also runs on a real card."""
 
+import os
 import random
 import re
+import signal
 import time
 
 import pytest
@@ -11,6 +13,7 @@ from parking import CONTEXT_BYTES, await_state, entry, loaded, order, refusal
 from test_cap import ROUTES, WAYS, card_use, check_route
 
 real_too = pytest.mark.real_too
+real_beside_others = pytest.mark.real_beside_others
 NOT_SUPPORTED = 801
 
 
@@ -41,7 +44,7 @@ def test_a_parked_job_returns_its_vram_and_its_lease_and_wakes_whole(gpu, way):
     assert not list(gpu.ledger.iterdir())
 
 
-@real_too
+@real_beside_others
 def test_parks_at_random_moments_lose_nothing(gpu):
     client = loaded(gpu, "3G")
     assert (client.ask("keep", "context", MIB), client.ask("spin")) == (0, 0)
@@ -59,7 +62,7 @@ def test_the_cap_holds_behind_the_gate(gpu, route):
     check_route(gpu.client("2G", "--parkable"), route)
 
 
-@real_too
+@real_beside_others
 def test_small_allocations_share_segments_and_reuse_their_gaps(gpu):
     client = gpu.client("2G", "--parkable", "--name", "job")
     for _ in range(3):
@@ -70,7 +73,7 @@ def test_small_allocations_share_segments_and_reuse_their_gaps(gpu):
     assert ": 0 B is in host RAM" in order(gpu, "park")
 
 
-@real_too
+@real_beside_others
 def test_a_parked_job_frees_and_ends_without_waking(gpu):
     client = loaded(gpu)
     order(gpu, "park")
@@ -82,7 +85,7 @@ def test_a_parked_job_frees_and_ends_without_waking(gpu):
     assert (client.ask("drop"), client.ask("reset"), client.finish()) == (0, 0, 0)
 
 
-@real_too
+@real_beside_others
 def test_it_never_parks_during_a_capture(gpu):
     client = loaded(gpu)
     assert client.ask("capture") == 0
@@ -104,7 +107,7 @@ def test_a_job_that_does_not_come_to_rest_goes_on_running(gpu, verb, words):
     until(lambda: (entry(gpu)["state"], entry(gpu)["hindrance"]) == ("running", "busy"))
 
 
-@real_too
+@real_beside_others
 def test_memory_that_cannot_move_stays_and_is_named(gpu):
     client = loaded(gpu)
     assert client.ask("keep", "shared", 8 * MIB) == 0
@@ -132,7 +135,7 @@ def test_so_is_one_on_a_card_that_cannot_map_memory(machine):
     assert "its 16 MiB cannot move" in refusal(machine, "park", "job")
 
 
-@real_too
+@real_beside_others
 def test_sharing_by_ipc_says_why_it_fails(gpu):
     client = loaded(gpu)
     assert (client.ask("ipc"), client.ask("ipc")) == (NOT_SUPPORTED, NOT_SUPPORTED)
@@ -171,6 +174,34 @@ def test_a_process_with_no_gate_prevents_parking(gpu):
     env = gpu.environment_of(job)
     gpu.client(env=env | {"LD_PRELOAD": env["LD_PRELOAD"].replace("-park", "-preload")})
     assert "with no gate" in refusal(gpu, "park", "job")
+
+
+def test_so_does_one_with_no_preload_from_its_start_to_its_end(gpu):
+    script = 'read; LD_PRELOAD= "$0"; echo gone; cat'
+    command = ["bash", "-c", script, PROGRAMS / "gpu_client"]
+    job = gpu.launch("4G", "--parkable", "--name", "job", command=command)
+    assert (job.ask(), job.ask("context")) == (0, 0)
+    assert "with no gate" in refusal(gpu, "park", "job")
+    time.sleep(1.2)  # two of the keeper's readings
+    os.kill(job.ask("pid"), signal.SIGTERM)
+    assert job.line() == "gone"
+    assert "parked in" in order(gpu, "park")
+
+
+def test_a_context_that_was_slow_to_come_does_not_prevent_it(machine):
+    machine.add_cards(16384, busy_ms=1300)
+    loaded(machine)
+    assert ": 18 MiB is in host RAM" in order(machine, "park")
+
+
+def test_nor_does_a_process_that_is_slow_to_go(machine):
+    machine.add_cards(16384, busy_ms=2500)
+    never_reaps = ["sh", "-c", 'exec 3<&0; "$0" <&3 & exec sleep 60', PROGRAMS / "gpu_client"]
+    job = machine.launch("4G", "--parkable", "--name", "job", command=never_reaps)
+    assert (job.line(), job.ask("context")) == ("0", 0)
+    os.kill(job.ask("pid"), signal.SIGKILL)
+    time.sleep(1.2)
+    assert "parked in" in order(machine, "park")
 
 
 def test_only_a_parkable_job_has_a_gate_or_a_thread(gpu):

@@ -47,7 +47,7 @@ def test_a_recorded_trace_stays_near_its_live_bytes_and_settles(machine, path):
     assert report["warm_segment_maps"] == 0
 
 
-@pytest.mark.real_too
+@pytest.mark.real_beside_others
 def test_a_card_holds_what_the_host_device_holds(gpu):
     text = gzip.decompress((ROOT / "bench/traces/serve_streams.trace.gz").read_bytes())
     on_card = figures(replay(gpu, text, "--json"))

@@ -133,7 +133,7 @@ def test_job_control_works_in_a_shell(host):
         terminal.expect("code 130")
 
 
-@pytest.mark.real_too
+@pytest.mark.real_beside_others
 def test_on_a_terminal_it_ends_with_the_peak_however_brief(gpu):
     with Terminal(gpu, gpu.vramlet, "run", "--vram", "8G", PROGRAMS / "gpu_client") as terminal:
         terminal.type(f"context\ntake alloc {4 * GIB}\nfree\ntake alloc {16 * GIB}\n\x04")
