@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,6 +25,16 @@ def report(figure: str, target: str = "", is_met: bool = True) -> None:
 
 def under_run(size: str, *command: str | Path, options: tuple[str, ...] = ()) -> list[str]:
     return [VRAMLET, "run", "--vram", size, *options, "--", *map(str, command)]
+
+
+def await_card() -> None:
+    """scripts/gpu-check starts a part early, to load its frameworks, and later makes this file."""
+    if name := os.environ.get("VRAMLET_BENCH_TURN"):
+        turn = Path(name)
+        while not turn.exists():
+            if not turn.parent.exists():
+                sys.exit("its turn never came")
+            time.sleep(0.1)
 
 
 def run_parts(*parts: Callable[[Path], None]) -> None:

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from common import BUILD, GIB, MIB, VRAMLET, report, run_parts, under_run
+from common import BUILD, GIB, MIB, VRAMLET, await_card, report, run_parts, under_run
 from jobs import Job
 
 HAND_OVERS = 3
@@ -68,9 +68,12 @@ def hand_over(folder: Path) -> None:
 
 def mixtral(folder: Path) -> None:
     sys.path[:0] = [str(BUILD / "python"), str(Path(__file__).parents[1] / "examples")]
+    import transformers.models.mixtral.modeling_mixtral  # noqa: F401
+
     import vramlet
     from mixtral_cache import TOKENS, Server
 
+    await_card()
     server = Server(vramlet.Device())
     server.model.set_experts_implementation("eager")  # the same kernels as the cached experts use
     wanted = [server.answer(each) for each in range(4)]

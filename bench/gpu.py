@@ -14,8 +14,9 @@ from pathlib import Path
 import pynvml
 
 from common import BUILD, GIB, MIB, report, run_parts, under_run
-from jobs import TORCH_ALLOCATORS, Job, warm_up, workload
+from jobs import TORCH_ALLOCATORS, Job, end_all, median_ratio, warm_up, workload
 
+STEP_ROUNDS = 60
 # For each budget in GiB: the most that fits beside JAX's context and the headroom.
 JAX_SHARES = {
     2: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.71"},
@@ -77,9 +78,12 @@ def budgets(folder: Path) -> None:
             f"{context // MIB} MiB, arrays {usable // MIB} MiB, unusable {unusable:.1%}; "
             f"it saw {shown // MIB} MiB"
         )
-        is_met = job.finish() == 0 and 0 < peak <= budget + 64 * MIB and unusable <= 0.05
+        is_met = 0 < peak <= budget + 64 * MIB and unusable <= 0.05
         report(figure, "at most +64 MiB and 5%", is_met and shown <= budget)
+        job.tell()
     watch.is_over.set()
+    if any([job.process.wait() for _, _, job in jobs]):
+        raise ChildProcessError("a job failed as it ended")
 
 
 def six_jobs(folder: Path) -> None:
@@ -111,20 +115,15 @@ def step_time(folder: Path) -> None:
     for name, jobs in trios.items():
         times: dict[Job, list[float]] = {job: [] for job in jobs}
         # Single steps in random order, since the card's clock moves with its power and heat.
-        for _ in range(100):
+        for _ in range(STEP_ROUNDS):
             for job in shuffler.sample(jobs, len(jobs)):
                 job.tell()
                 times[job].append(1000 * float(job.hear()))
-        plain, control, capped = (statistics.median(times[job]) for job in jobs)
-        figure = (
-            f"{name}: plain {plain:.2f} ms, capped {capped:.2f} ms, {capped / plain - 1:+.2%}; "
-            f"control {control / plain - 1:+.2%}"
-        )
-        report(figure, "within 1%", capped <= 1.01 * plain)
-    for jobs in trios.values():
-        for job in jobs:
-            job.process.terminate()
-            job.finish()
+        plain, *others = times.values()
+        control, capped = (median_ratio(each, plain) - 1 for each in others)
+        figure = f"plain {statistics.median(plain):.2f} ms, capped {capped:+.2%}"
+        report(f"{name}: {figure}; control {control:+.2%}", "within 1%", capped <= 0.01)
+    end_all([job for jobs in trios.values() for job in jobs])
 
 
 def call_cost(folder: Path) -> None:

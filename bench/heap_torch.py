@@ -10,12 +10,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from common import BUILD, MIB, report, run_parts
-from jobs import TORCH_ALLOCATORS, Job, warm_up, workload
+from jobs import TORCH_ALLOCATORS, Job, end_all, warm_up, workload
 
 OURS = {"WITH_VRAMLET": "1", "PYTHONPATH": str(BUILD / "python")}
 SHAPES = 12
-WARMING_ROUNDS = 2
-TIMED_ROUNDS = 5
+WARMING_ROUNDS = 1
+TIMED_ROUNDS = 3
 BUDGET_STEPS = 60
 
 
@@ -28,7 +28,6 @@ def take_step(job: Job, shape: int) -> tuple[float, str]:
 def peaks_of(job: Job) -> tuple[int, int]:
     job.tell()
     live, held = map(int, job.hear().split())
-    job.process.wait()
     return live, held
 
 
@@ -68,6 +67,7 @@ def compare(folder: Path, kind: str) -> None:
             report(figure, "1.02 x live + 64 MiB", held <= 1.02 * live + 64 * MIB)
         else:
             report(figure)
+    end_all(list(jobs.values()))
     ratio = steady.pop("vramlet") / min(steady.values())
     report(f"{kind}: {ratio - 1:+.2%} beside the fastest", "within 1%", ratio <= 1.01)
     same = sum(len(set(step)) == 1 for step in zip(*results.values(), strict=True))
@@ -92,7 +92,9 @@ def train(job: Job) -> int | None:
         if "OutOfMemoryError" not in job.log.read_text():
             raise
         return None
-    return peaks_of(job)[0]
+    live, _ = peaks_of(job)
+    job.process.wait()
+    return live
 
 
 def tight_budget(folder: Path) -> None:

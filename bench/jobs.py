@@ -1,12 +1,13 @@
 """The programs that the GPU benchmarks start, and talk to in lines."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from common import under_run
+from common import await_card, under_run
 
 WORKLOADS = Path(__file__).with_name("workloads")
 TORCH_ALLOCATORS = {
@@ -44,11 +45,27 @@ class Job:
         return self.process.returncode
 
 
+def median_ratio(times: list[float], baselines: list[float]) -> float:
+    """Of times taken in the same round, so that a drift in the clocks cancels."""
+    return statistics.median(each / base for each, base in zip(times, baselines, strict=True))
+
+
 def warm_up(jobs: list[Job], line: str) -> list[str]:
-    """All take their first step at once, since that is mostly loading."""
+    """All take their first step at once, since that is mostly loading. Until then they have only
+    imported their frameworks."""
+    await_card()
     for job in jobs:
         job.tell(line)
     return [job.hear() for job in jobs]
+
+
+def end_all(jobs: list[Job]) -> None:
+    """At once, since each takes a second."""
+    for job in jobs:
+        if job.process.stdin:
+            job.process.stdin.close()
+    for job in jobs:
+        job.process.wait()
 
 
 def workload(name: str, argument: str, budget: str | None) -> list[str]:

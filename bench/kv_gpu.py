@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from common import BUILD, GIB, report, run_parts
+from common import BUILD, GIB, await_card, report, run_parts
 from request_mixes import real_trace, tokens_of
 
 sys.path.insert(0, str(BUILD / "python"))
@@ -41,6 +41,7 @@ def sequences(folder: Path) -> None:
     """From every 100th request on, takes whole requests in order until one is refused."""
     if not (trace := real_trace()):
         return
+    await_card()
     size = 60 * GIB
     kv = new_cache(size)
     lengths = [line["input_length"] + line["output_length"] for line in trace.lines]
@@ -75,6 +76,7 @@ def sequences(folder: Path) -> None:
 
 def swap(folder: Path) -> None:
     """A scattered sequence grew in turn with another, so none of its blocks are neighbours."""
+    await_card()
     size = PROMPT_TOKENS * TOKEN_BYTES
     host = torch.empty(size, dtype=torch.uint8, pin_memory=True)
     card = host.cuda()
@@ -102,6 +104,7 @@ def first_token(folder: Path) -> None:
 
     from vramlet.transformers import generate, kv_cache_for
 
+    await_card()
     config = LlamaConfig(
         vocab_size=128256,
         intermediate_size=14336,

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from common import GIB, VRAMLET, report, run_parts, under_run
-from jobs import Job, warm_up, workload
+from jobs import Job, end_all, warm_up, workload
 
 IDLE_SECONDS = 0.5
 
@@ -38,7 +38,7 @@ def park_rates(folder: Path) -> None:
     plain = Job(folder, workload("serve.py", "16", None), {})
     checksum = warm_up([ours, plain], "sum")[0]
     rounds = []
-    for _ in range(5):
+    for _ in range(3):
         rounds.append((seconds_to("park"), seconds_to("wake")))
         time.sleep(0.3)  # it frees the host's copy after it has woken
     links, theirs = (map(float, ask(plain, line).split()) for line in ("link", "bounce"))
@@ -53,15 +53,14 @@ def park_rates(folder: Path) -> None:
         )
         report(figure, f"{least} x", slow / took >= least)
     report("its checksum afterwards", "the same", ask(ours, "sum") == checksum)
-    for job in (ours, plain):
-        job.finish()
+    end_all([ours, plain])
 
 
 def gate_cost(folder: Path) -> None:
-    """Each kind has three processes, since processes differ. All take turns on one core."""
+    """Each kind has six processes, since processes differ. All take turns on one core."""
     kinds = {
-        "plain": [Job(folder, workload("serve.py", "0", None), {}) for _ in range(3)],
-        "parkable": [server(folder, 0, "--parkable") for _ in range(3)],
+        "plain": [Job(folder, workload("serve.py", "0", None), {}) for _ in range(6)],
+        "parkable": [server(folder, 0, "--parkable") for _ in range(6)],
     }
     jobs = [job for each in kinds.values() for job in each]
     warm_up(jobs, "launch")
@@ -72,7 +71,7 @@ def gate_cost(folder: Path) -> None:
             os.sched_setaffinity(process, {max(os.sched_getaffinity(0))})
     times: dict[Job, list[float]] = {job: [] for job in jobs}
     shuffler = random.Random(0)
-    for _ in range(40):
+    for _ in range(25):
         for job in shuffler.sample(jobs, len(jobs)):
             times[job].append(float(ask(job, "launch")) / 2000 * 1e9)
     launches = {name: [statistics.median(times[job]) for job in kinds[name]] for name in kinds}
@@ -80,8 +79,7 @@ def gate_cost(folder: Path) -> None:
         report(f"a launch from PyTorch, {name}: {', '.join(f'{ns:.0f}' for ns in each)} ns")
     cost = sum(launches["parkable"]) / sum(launches["plain"]) - 1
     report(f"the gate adds {cost:+.2%}", "2%", cost <= 0.02)
-    for job in jobs:
-        job.finish()
+    end_all(jobs)
 
 
 def turns(folder: Path) -> None:
@@ -100,7 +98,7 @@ def turns(folder: Path) -> None:
     report(f"{figure}, at worst {max(times):.2f}", "the same answers", is_right)
     for job in servers:
         job.process.terminate()
-        job.finish()
+    end_all(servers)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from common import BUILD, GIB, MIB, report, run_parts
+from common import BUILD, GIB, MIB, await_card, report, run_parts
 
 Race = tuple[str, int, float, float]  # the direction, bytes, our seconds and the driver's
 
@@ -81,6 +81,7 @@ def tensors(folder: Path) -> None:
     def each_of(move: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return lambda state: {name: move(tensor) for name, tensor in state.items()}
 
+    await_card()
     whole = torch.randn(GIB, device="cuda")
     shapes = [(2048, 2048)] * 4 + [(5632, 2048)] * 3 + [(2048,)] * 2
     state = {i: torch.randn(shape, device="cuda").bfloat16() for i, shape in enumerate(shapes * 22)}

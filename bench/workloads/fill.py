@@ -17,9 +17,13 @@ def pause_for_measuring() -> None:
     input()
 
 
-def take_all(allocate: Callable[[int], Any], refusal: type[Exception]) -> list[Any]:
+def take_all(
+    allocate: Callable[[int], Any],
+    refusal: type[Exception],
+    sizes: tuple[int, ...] = (256 * MIB, 32 * MIB),
+) -> list[Any]:
     arrays = []
-    for size in (256 * MIB, 32 * MIB):
+    for size in sizes:
         with contextlib.suppress(refusal):
             while True:
                 arrays.append(allocate(size))
@@ -66,6 +70,7 @@ def fill_jax() -> tuple[int, int]:
     arrays = take_all(
         lambda size: jax.numpy.full(size, 6, "uint8").block_until_ready(),
         jax.errors.JaxRuntimeError,
+        (32 * MIB,),  # one size, since JAX waits 10 s before each refusal
     )
     if jax.device_get(arrays[-1])[-1] != 6:
         sys.exit("wrong result")

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from first_line import await_first_line
 
 LAYER_BYTES = 256 << 20
 
@@ -40,6 +41,7 @@ def link_rates() -> list[float]:
     return [LAYER_BYTES / min(seconds(way) for _ in range(5)) for way in ways]
 
 
+await_first_line()
 counter = torch.zeros(1, device="cuda")
 layers = (int(sys.argv[1]) << 30) // LAYER_BYTES
 weights = [torch.randint(1 << 40, (LAYER_BYTES // 8,), device="cuda") for _ in range(layers)]

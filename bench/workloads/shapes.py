@@ -14,6 +14,7 @@ os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 
 import torch
 import transformers
+from first_line import await_first_line
 
 if os.environ.get("WITH_VRAMLET"):
     import vramlet.torch
@@ -63,6 +64,8 @@ def generation() -> Callable[[random.Random], float]:
 
 
 def main() -> None:
+    _ = transformers.GPT2LMHeadModel, transformers.LlamaForCausalLM  # naming them loads them
+    await_first_line()
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 
 import torch
+import torch._dynamo  # the optimizer would load it at its first step
+from first_line import await_first_line
 from torch import nn
 
 
@@ -35,6 +37,7 @@ def train_large() -> None:
 
 
 def train_on_request() -> None:
+    await_first_line()
     layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
     inputs = torch.randn(16, 1024, 1024, dtype=torch.bfloat16)
     step = trainer(nn.TransformerEncoder(layer, 6).bfloat16(), inputs)

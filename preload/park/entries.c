@@ -84,7 +84,7 @@ cu_result call_forward(const driver_call *call)
     return ((any_function)call->function)(WORDS(STORED), call->reals[0], call->reals[1]);
 }
 
-static void find_export(size_t index)
+__attribute__((cold, noinline)) static void find_export(size_t index)
 {
     const char *name = exported_names[index];
     void *function = hook_named(name);

@@ -21,12 +21,15 @@ typedef struct lane {
     atomic_bool is_taken;
 } lane;
 
-static _Atomic gate_state state;
+/* Side by side, since each launch reads both and has pushed them out of the cache by the next. */
+static _Alignas(8) struct {
+    _Atomic gate_state state;
+    atomic_bool has_worked;
+} gate;
 static lane lanes[LANE_COUNT];
 static atomic_bool has_lanes;
 static pthread_key_t lane_key;
 static atomic_uint calls_without_lane;
-static atomic_bool has_worked;
 static atomic_uint blocked_calls;
 
 static _Thread_local struct {
@@ -41,11 +44,11 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
 static bool may_pass(call_kind kind)
 {
-    gate_state now = state;
+    gate_state now = gate.state;
     return now == GATE_OPEN || (kind == CALL_RELEASE && now != GATE_SHUT);
 }
 
-static void wait_to_pass(call_kind kind)
+__attribute__((cold, noinline)) static void wait_to_pass(call_kind kind)
 {
     int cancelling;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
@@ -69,7 +72,7 @@ static void give_up_lane(void *taken)
     ((lane *)taken)->is_taken = false;
 }
 
-static void choose_lane(void)
+__attribute__((cold, noinline)) static void choose_lane(void)
 {
     own.has_chosen = true;
     for (lane *each = lanes; each < lanes + LANE_COUNT && !own.lane; each++)
@@ -98,8 +101,8 @@ void gate_enter(call_kind kind)
         set_inside(false);
         wait_to_pass(kind);
     }
-    if (kind == CALL_WORK && !has_worked)
-        has_worked = true;
+    if (kind == CALL_WORK && !gate.has_worked)
+        gate.has_worked = true;
 }
 
 void gate_leave(void)
@@ -116,13 +119,13 @@ void gate_open_lanes(void)
 
 gate_state gate_read(void)
 {
-    return state;
+    return gate.state;
 }
 
 void gate_set(gate_state next)
 {
     pthread_mutex_lock(&mutex);
-    state = next;
+    gate.state = next;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&mutex);
 }
@@ -150,7 +153,7 @@ bool gate_drain(uint64_t deadline_ns)
 
 bool gate_take_work(void)
 {
-    return atomic_exchange(&has_worked, false);
+    return atomic_exchange(&gate.has_worked, false);
 }
 
 bool gate_is_blocking(void)
@@ -162,7 +165,7 @@ void gate_reset_in_child(void)
 {
     pthread_mutex_init(&mutex, NULL);
     pthread_cond_init(&changed, NULL);
-    state = GATE_NEW;
+    gate.state = GATE_NEW;
     if (has_lanes)
         pthread_key_delete(lane_key);
     has_lanes = own.has_chosen = false;

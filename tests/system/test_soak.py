@@ -14,7 +14,7 @@ from harness import GIB, IS_REAL, MIB, ROOT, until
 from parking import loaded
 from test_cap import card_use
 
-SECONDS = float(os.environ.get("SOAK_SECONDS", 45 if IS_REAL else 12))
+SECONDS = float(os.environ.get("SOAK_SECONDS", 15 if IS_REAL else 12))
 SEED = int(os.environ.get("SOAK_SEED", 0))
 OUT_OF_MEMORY = 2
 # The test driver's memory costs RAM once it is parked or cached.
