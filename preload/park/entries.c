@@ -2,6 +2,7 @@
 
 #include "exports.h"
 #include "hooks.h"
+#include "lane.h"
 #include "parking.h"
 
 #include "base/arith.h"
@@ -65,6 +66,7 @@ static const char *const exported_names[] = {
 typedef struct entry {
     void *_Atomic function; /* set last */
     _Atomic call_kind kind;
+    atomic_bool is_plain_work; /* it has no handler */
     _Atomic call_handler handler;
 } entry;
 
@@ -76,6 +78,7 @@ static void fill(entry *self, const char *name, void *function)
     call_handler handler;
     self->kind = calls_classify(name, &handler);
     self->handler = handler;
+    self->is_plain_work = self->kind == CALL_WORK && !handler;
     self->function = function;
 }
 
@@ -84,7 +87,7 @@ cu_result call_forward(const driver_call *call)
     return ((any_function)call->function)(WORDS(STORED), call->reals[0], call->reals[1]);
 }
 
-__attribute__((cold, noinline)) static void find_export(size_t index)
+static void find_export(size_t index)
 {
     const char *name = exported_names[index];
     void *function = hook_named(name);
@@ -95,12 +98,10 @@ __attribute__((cold, noinline)) static void find_export(size_t index)
 }
 
 /* The words that were not passed belong to the caller's frame. */
-__attribute__((used, no_sanitize("address", "thread"))) cu_result entries_enter(WORDS(PARAMETER),
-                                                                                double real0,
-                                                                                double real1,
-                                                                                double number);
+#define READS_ALL_WORDS __attribute__((noinline, no_sanitize("address", "thread")))
 
-cu_result entries_enter(WORDS(PARAMETER), double real0, double real1, double number)
+READS_ALL_WORDS static cu_result enter_slowly(WORDS(PARAMETER), double real0, double real1,
+                                              double number)
 {
     entry *self = &entries[(size_t)number];
     if (!self->function)
@@ -117,6 +118,20 @@ cu_result entries_enter(WORDS(PARAMETER), double real0, double real1, double num
                            : ((any_function)function)(WORDS(ARGUMENT), real0, real1);
     if (kind != CALL_QUERY)
         gate_leave();
+    return result;
+}
+
+READS_ALL_WORDS __attribute__((used)) cu_result entries_enter(WORDS(PARAMETER), double real0,
+                                                              double real1, double number);
+
+cu_result entries_enter(WORDS(PARAMETER), double real0, double real1, double number)
+{
+    const entry *self = &entries[(int)number];
+    any_function function = (any_function)self->function;
+    if (__builtin_expect(!function || !self->is_plain_work || !lane_try_enter(), false))
+        return enter_slowly(WORDS(ARGUMENT), real0, real1, number);
+    cu_result result = function(WORDS(ARGUMENT), real0, real1);
+    lane_leave();
     return result;
 }
 

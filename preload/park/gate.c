@@ -1,6 +1,7 @@
 #include "gate.h"
 
 #include "control.h"
+#include "lane.h"
 
 #include "base/clock.h"
 
@@ -12,32 +13,14 @@
 
 #define LANE_COUNT 1024
 
-/* A call notes that it is inside and then reads the state; the control thread sets the state and
- * then reads the notes. With a fence between the two steps on each side, one always sees the other.
- * But a fence after a launch waits for its writes to the card. So each thread has a lane of its own
- * and no fence, and the control thread has the kernel run one on every CPU. */
-typedef struct lane {
-    _Alignas(64) atomic_bool is_inside;
-    atomic_bool is_taken;
-} lane;
+gate_signs gate;
+_Thread_local traveller gate_own __attribute__((tls_model("initial-exec")));
 
-/* Side by side, since each launch reads both and has pushed them out of the cache by the next. */
-static _Alignas(8) struct {
-    _Atomic gate_state state;
-    atomic_bool has_worked;
-} gate;
 static lane lanes[LANE_COUNT];
 static atomic_bool has_lanes;
 static pthread_key_t lane_key;
 static atomic_uint calls_without_lane;
 static atomic_uint blocked_calls;
-
-static _Thread_local struct {
-    unsigned
-        depth; /* a call from within a call, as from a profiler's callback, is inside already */
-    bool has_chosen;
-    lane *lane; /* or NULL */
-} own __attribute__((tls_model("initial-exec")));
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -48,7 +31,7 @@ static bool may_pass(call_kind kind)
     return now == GATE_OPEN || (kind == CALL_RELEASE && now != GATE_SHUT);
 }
 
-__attribute__((cold, noinline)) static void wait_to_pass(call_kind kind)
+static void wait_to_pass(call_kind kind)
 {
     int cancelling;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
@@ -67,35 +50,34 @@ __attribute__((cold, noinline)) static void wait_to_pass(call_kind kind)
 
 static void give_up_lane(void *taken)
 {
-    own.lane = NULL;
+    gate_own.lane = NULL;
     ((lane *)taken)->is_inside = false;
     ((lane *)taken)->is_taken = false;
 }
 
-__attribute__((cold, noinline)) static void choose_lane(void)
+static void choose_lane(void)
 {
-    own.has_chosen = true;
-    for (lane *each = lanes; each < lanes + LANE_COUNT && !own.lane; each++)
+    gate_own.has_chosen = true;
+    for (lane *each = lanes; each < lanes + LANE_COUNT && !gate_own.lane; each++)
         if (!each->is_taken && !atomic_exchange(&each->is_taken, true))
-            own.lane = each;
-    if (own.lane && pthread_setspecific(lane_key, own.lane) != 0)
-        give_up_lane(own.lane);
+            gate_own.lane = each;
+    if (gate_own.lane && pthread_setspecific(lane_key, gate_own.lane) != 0)
+        give_up_lane(gate_own.lane);
 }
 
 static inline void set_inside(bool is_inside)
 {
-    if (own.lane)
-        atomic_store_explicit(&own.lane->is_inside, is_inside, memory_order_release);
+    if (gate_own.lane)
+        lane_set_inside(gate_own.lane, is_inside);
     else
         calls_without_lane += is_inside ? 1U : -1U;
-    atomic_signal_fence(memory_order_seq_cst);
 }
 
 void gate_enter(call_kind kind)
 {
-    if (own.depth++)
+    if (gate_own.depth++)
         return;
-    if (!own.has_chosen && has_lanes)
+    if (!gate_own.has_chosen && has_lanes)
         choose_lane();
     for (set_inside(true); !may_pass(kind); set_inside(true)) {
         set_inside(false);
@@ -107,7 +89,7 @@ void gate_enter(call_kind kind)
 
 void gate_leave(void)
 {
-    if (--own.depth == 0)
+    if (--gate_own.depth == 0)
         set_inside(false);
 }
 
@@ -168,10 +150,10 @@ void gate_reset_in_child(void)
     gate.state = GATE_NEW;
     if (has_lanes)
         pthread_key_delete(lane_key);
-    has_lanes = own.has_chosen = false;
-    own.lane = NULL;
+    has_lanes = gate_own.has_chosen = false;
+    gate_own.lane = NULL;
     for (lane *each = lanes; each < lanes + LANE_COUNT; each++)
         each->is_inside = each->is_taken = false;
-    calls_without_lane = own.depth > 0;
+    calls_without_lane = gate_own.depth > 0;
     blocked_calls = 0;
 }
