@@ -108,6 +108,10 @@ typedef struct stream_ops {
 
     /* In any order among themselves. None may be empty, and ordinary memory must come alone. */
     vrl_status (*copy)(vrl_device *device, const vrl_copy *copies, size_t count, vrl_stream stream);
+    /* One copy, and the wait for it. With `reads_at_once` the stream's earlier work ends first. It
+     * does nothing during a capture. */
+    vrl_status (*copy_and_finish)(vrl_device *device, const vrl_copy *copy, bool reads_at_once,
+                                  vrl_stream stream, bool *out_is_capturing);
     /* The stream stores to a word of pinned memory, or waits until one has counted up to `value`.
      * Counts may wrap around. VRL_E_UNSUPPORTED: the driver cannot. */
     vrl_status (*signal)(vrl_device *device, vrl_stream stream, device_address word,

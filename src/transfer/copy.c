@@ -18,6 +18,8 @@
 /* Less is likely to stay in the cache for its reader. */
 #define SMALLEST_STREAMED_BYTES (16 * MIB)
 #define COPIES_ON_STACK 16
+/* Up to here, the layers that a batch goes through would show in a copy's time. */
+#define LARGEST_SHORT_CUT_BYTES (256 * KIB)
 
 typedef struct order {
     vrl_copier *copier;
@@ -192,9 +194,55 @@ static vrl_status run(order *self, const vrl_copy *copies, size_t count, vrl_tic
     return status;
 }
 
+static bool is_within(memory_extent extent, const void *start, uint64_t bytes)
+{
+    return extent.end - (uintptr_t)start >= bytes;
+}
+
+/* The plainest kind of small copy. Any other is left untouched for run(), which also names faults.
+ */
+static vrl_status take_short_cut(vrl_copier *copier, vrl_direction direction, const vrl_copy *copy,
+                                 vrl_stream stream, bool *out_is_left)
+{
+    vrl_device *device = copier->device;
+    const void *on_card = direction == VRL_TO_DEVICE ? copy->to : copy->from;
+    const void *on_host = direction == VRL_TO_DEVICE ? copy->from : copy->to;
+    memory_extent card;
+    memory_extent host;
+    vrl_status status = device->memory->describe(device, on_card, &card);
+    if (status == VRL_OK)
+        status = device->memory->describe(device, on_host, &host);
+    if (status != VRL_OK)
+        return status;
+    bool is_ordinary = host.kind == VRL_MEMORY_PAGEABLE;
+    *out_is_left =
+        card.kind != VRL_MEMORY_DEVICE || !is_within(card, on_card, copy->bytes) ||
+        !(is_ordinary || (host.kind == VRL_MEMORY_PINNED && is_within(host, on_host, copy->bytes)));
+    if (*out_is_left)
+        return VRL_OK;
+    status = device->streams->copy_and_finish(
+        device, copy, is_ordinary && direction == VRL_TO_DEVICE, stream, out_is_left);
+    if (status == VRL_OK && !*out_is_left)
+        *(is_ordinary ? &copier->plain_bytes : &copier->direct_bytes) += copy->bytes;
+    return status;
+}
+
+static bool is_one_small_copy(vrl_direction direction, const vrl_copy *copies, size_t count)
+{
+    return (direction == VRL_TO_DEVICE || direction == VRL_TO_HOST) && count == 1 && copies &&
+           copies->to && copies->from && copies->bytes && copies->bytes <= LARGEST_SHORT_CUT_BYTES;
+}
+
 vrl_status vrl_copy_batch(vrl_copier *copier, vrl_direction direction, const vrl_copy *copies,
                           size_t count, vrl_stream stream)
 {
+    if (is_one_small_copy(direction, copies, count) && copier_check(copier) == VRL_OK &&
+        copier->device->streams) {
+        bool is_left = false;
+        vrl_status status = take_short_cut(copier, direction, copies, stream, &is_left);
+        if (status != VRL_OK || !is_left)
+            return status;
+    }
     return run(&(order){copier, direction, stream, .waits = true}, copies, count, NULL);
 }
 

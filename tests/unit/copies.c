@@ -374,6 +374,9 @@ static void check_sides(vrl_device *device, bool is_card)
     assert_error_has("is device memory, but the copy needs it on the host");
     assert_status(vrl_copy_to_device(own, block, pinned, 2 * MIB + 1, NULL), VRL_E_INVALID);
     assert_error_has("has 2097152 bytes of pinned host memory");
+    assert_status(vrl_copy_to_host(own, (char *)pinned + 2 * MIB - 7, block, 8, NULL),
+                  VRL_E_INVALID);
+    assert_error_has("has 7 bytes of pinned host memory");
     assert_status(vrl_copy_to_device(own, both + 1, source, 4 * MIB, NULL), VRL_E_INVALID);
     assert_status(vrl_copy_to_device(own, block, source, UINT64_MAX, NULL), VRL_E_INVALID);
     assert_status(vrl_copy_batch(own, 0, NULL, 0, NULL), VRL_E_INVALID);
@@ -402,6 +405,12 @@ static void pointers_know_their_side_on_a_card(void **state)
 {
     (void)state;
     check_sides(card, true);
+    char *last = on_card + ROOM_BYTES - 8;
+    assert_ok(vrl_copy_to_device(copier, last, source, 8, NULL));
+    if (!is_real_card()) { /* there another allocation may follow */
+        assert_status(vrl_copy_to_device(copier, last, source, 9, NULL), VRL_E_INVALID);
+        assert_error_has("has 8 bytes of device memory");
+    }
 }
 
 static void pointers_know_their_side_on_the_host_device(void **state)

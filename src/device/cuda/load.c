@@ -42,10 +42,8 @@ static void nvml_api_fill(nvml_api *api, void *library, symbol_lookup lookup)
     dlerror();
 }
 
-vrl_status cuda_check(const cuda_api *api, cu_result result, const char *call)
+vrl_status cuda_fail(const cuda_api *api, cu_result result, const char *call)
 {
-    if (result == CU_OK)
-        return VRL_OK;
     const char *name = NULL;
     if (api->cuGetErrorName)
         api->cuGetErrorName(result, &name);

@@ -32,8 +32,14 @@ vrl_status nvml_load(const nvml_api **out);
 /* Makes cuda_load() give this table, which must last, with no call to the loader. */
 void cuda_adopt(cuda_api *api);
 
+vrl_status cuda_fail(const cuda_api *api, cu_result result, const char *call);
+
 /* VRL_OK for success, else a failure that names `call`. */
-vrl_status cuda_check(const cuda_api *api, cu_result result, const char *call);
+static inline vrl_status cuda_check(const cuda_api *api, cu_result result, const char *call)
+{
+    return result == CU_OK ? VRL_OK : cuda_fail(api, result, call);
+}
+
 vrl_status nvml_check(const nvml_api *api, ml_result result, const char *call);
 
 #define CUDA_CALL(api, call, ...)                                                                  \

@@ -71,6 +71,15 @@ static void cuda_stream_destroy(vrl_device *device, vrl_stream stream)
     as_cuda(device)->cuda->cuStreamDestroy_v2(stream);
 }
 
+static inline vrl_status ask_if_capturing(const cuda_api *cuda, vrl_stream stream, bool *out)
+{
+    int capture = 0;
+    cu_result result = cuda->cuStreamIsCapturing(stream, &capture);
+    /* Using the legacy stream would pull it into another stream's capture, and end that. */
+    *out = capture || result == CU_E_CAPTURE_IMPLICIT;
+    return *out ? VRL_OK : cuda_check(cuda, result, "cuStreamIsCapturing");
+}
+
 static vrl_status cuda_is_capturing(vrl_device *device, vrl_stream stream, bool *out)
 {
     cuda_device *self = as_cuda(device);
@@ -78,12 +87,7 @@ static vrl_status cuda_is_capturing(vrl_device *device, vrl_stream stream, bool 
     vrl_status status = cuda_enter_stream(self, stream, &visit);
     if (status != VRL_OK)
         return status;
-    int capture = 0;
-    cu_result result = self->cuda->cuStreamIsCapturing(stream, &capture);
-    /* Using the legacy stream would pull it into another stream's capture, and end that. */
-    *out = capture || result == CU_E_CAPTURE_IMPLICIT;
-    status = *out ? VRL_OK : cuda_check(self->cuda, result, "cuStreamIsCapturing");
-    return cuda_leave_stream(self, visit, status);
+    return cuda_leave_stream(self, visit, ask_if_capturing(self->cuda, stream, out));
 }
 
 static vrl_status read_answer(const cuda_api *cuda, cu_result result, const char *call, bool *out)
@@ -191,6 +195,30 @@ static vrl_status cuda_finish(vrl_device *device, vrl_stream stream)
     return cuda_leave_stream(self, visit, status);
 }
 
+__attribute__((flatten)) static vrl_status
+cuda_copy_and_finish(vrl_device *device, const vrl_copy *copy, bool reads_at_once,
+                     vrl_stream stream, bool *out_is_capturing)
+{
+    cuda_device *self = as_cuda(device);
+    cuda_visit visit;
+    vrl_status status = cuda_enter_stream(self, NULL, &visit);
+    if (status != VRL_OK)
+        return status;
+    const cuda_api *cuda = self->cuda;
+    status = ask_if_capturing(cuda, stream, out_is_capturing);
+    if (status != VRL_OK || *out_is_capturing)
+        return cuda_leave_stream(self, visit, status);
+    /* On an idle stream, asking is quicker than waiting. */
+    if (reads_at_once && cuda->cuStreamQuery(stream) != CU_OK)
+        status = CUDA_CALL(cuda, cuStreamSynchronize, stream);
+    if (status == VRL_OK)
+        status = CUDA_CALL(cuda, cuMemcpyAsync, (uintptr_t)copy->to, (uintptr_t)copy->from,
+                           copy->bytes, stream);
+    if (status == VRL_OK)
+        status = CUDA_CALL(cuda, cuStreamSynchronize, stream);
+    return cuda_leave_stream(self, visit, status);
+}
+
 static vrl_status cuda_record_all(vrl_device *device, device_event *event)
 {
     cuda_device *self = as_cuda(device);
@@ -227,6 +255,7 @@ const stream_ops cuda_stream_ops = {
     .begin_calls = cuda_begin_calls,
     .end_calls = cuda_end_calls,
     .copy = cuda_copy,
+    .copy_and_finish = cuda_copy_and_finish,
     .signal = cuda_signal,
     .await = cuda_await,
     .finish = cuda_finish,
