@@ -1,5 +1,6 @@
 """What the benchmarks share: where the build is, a ledger of their own, and the verdicts."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -48,4 +49,5 @@ def run_parts(*parts: Callable[[Path], None]) -> None:
         with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="vramlet-bench-") as folder:
             os.environ |= {"VRAMLET_DIR": f"{folder}/ledger", "VRAMLET_CONFIG": os.devnull}
             by_name[name](Path(folder))
+    gc.freeze()  # or the exit spends seconds on the frameworks' objects
     sys.exit(f"\n{len(missed)} target(s) missed" if missed else 0)

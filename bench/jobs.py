@@ -60,10 +60,9 @@ def warm_up(jobs: list[Job], line: str) -> list[str]:
 
 
 def end_all(jobs: list[Job]) -> None:
-    """At once, since each takes a second."""
+    """By a signal and at once, since each would take a second to tidy up."""
     for job in jobs:
-        if job.process.stdin:
-            job.process.stdin.close()
+        job.process.terminate()
     for job in jobs:
         job.process.wait()
 

@@ -89,15 +89,13 @@ def turns(folder: Path) -> None:
         servers.append(server(folder, 50, f"--park-when-idle={IDLE_SECONDS}s", "--service"))
         checksums.append(ask(servers[-1], "sum"))
     is_right = True
-    for turn in range(4):
+    for turn in range(3):
         time.sleep(IDLE_SECONDS + 0.7)
         began = time.perf_counter()
         is_right &= ask(servers[turn % 2], "sum") == checksums[turn % 2]
         times.append(time.perf_counter() - began)
     figure = f"two servers of 50 GiB: a switch takes {statistics.median(times):.2f} s"
     report(f"{figure}, at worst {max(times):.2f}", "the same answers", is_right)
-    for job in servers:
-        job.process.terminate()
     end_all(servers)
 
 

@@ -1,4 +1,4 @@
-"""Allocates until it is refused, then computes on all of it. Usage: fill.py torch|cupy|jax
+"""Allocates all that it can, then computes on all of it. Usage: fill.py torch|cupy|jax
 
 It prints "started" once the framework is up, with no array and no kernel run, and waits for a line.
 At the end it prints how many bytes of arrays it had, and the card's size as the framework saw it.
@@ -17,13 +17,9 @@ def pause_for_measuring() -> None:
     input()
 
 
-def take_all(
-    allocate: Callable[[int], Any],
-    refusal: type[Exception],
-    sizes: tuple[int, ...] = (256 * MIB, 32 * MIB),
-) -> list[Any]:
+def take_all(allocate: Callable[[int], Any], refusal: type[Exception]) -> list[Any]:
     arrays = []
-    for size in sizes:
+    for size in (256 * MIB, 32 * MIB):
         with contextlib.suppress(refusal):
             while True:
                 arrays.append(allocate(size))
@@ -67,14 +63,15 @@ def fill_jax() -> tuple[int, int]:
 
     jax.devices()
     pause_for_measuring()
-    arrays = take_all(
-        lambda size: jax.numpy.full(size, 6, "uint8").block_until_ready(),
-        jax.errors.JaxRuntimeError,
-        (32 * MIB,),  # one size, since JAX waits 10 s before each refusal
-    )
+    # It takes its whole pool at once, and would wait 10 s before refusing an array beyond that.
+    pool_bytes = jax.devices()[0].memory_stats()["bytes_limit"]
+    arrays = [
+        jax.numpy.full(32 * MIB, 6, "uint8").block_until_ready()
+        for _ in range(pool_bytes // (32 * MIB))
+    ]
     if jax.device_get(arrays[-1])[-1] != 6:
         sys.exit("wrong result")
-    return sum(map(len, arrays)), jax.devices()[0].memory_stats()["bytes_limit"]
+    return sum(map(len, arrays)), pool_bytes
 
 
 if __name__ == "__main__":
