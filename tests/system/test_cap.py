@@ -100,7 +100,7 @@ def test_10000_rounds_of_async_allocation_never_run_out(gpu, keeps_pool):
     assert client.said() == ""
 
 
-@real_beside_others
+@real_too  # on a busy card its 3,200 driver calls take half a minute
 @pytest.mark.parametrize("route", ["alloc", "mapped", "async_ptsz"])
 def test_threads_leave_the_books_straight(gpu, route):
     client = gpu.client("2G")

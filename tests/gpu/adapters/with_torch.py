@@ -30,11 +30,11 @@ def test_the_figures_follow_the_tensors(heap):
     assert torch.cuda.memory_stats()["requested_bytes.large_pool.peak"] >= 300 * MIB
     assert torch.accelerator.memory_allocated() == allocated
     assert "Allocated memory" in torch.cuda.memory_summary()
-    free = torch.cuda.mem_get_info()[0]
+    held = vramlet.Device().own_bytes()  # the card's free bytes move with the other tests
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == reserved
     assert torch.cuda.max_memory_reserved() >= reserved + 290 * MIB
-    assert torch.cuda.mem_get_info()[0] >= free + 290 * MIB
+    assert vramlet.Device().own_bytes() <= held - 290 * MIB
 
 
 def test_running_out_raises_pytorchs_error_and_the_program_goes_on(heap):
