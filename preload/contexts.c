@@ -16,18 +16,6 @@ static bool may_begin(account *owner)
     return has_room;
 }
 
-static bool new_context_fits(account *owner, cu_result result, bool is_primary)
-{
-    if (!owner)
-        return true;
-    accounts_lock();
-    account_correct(owner, CHARGE_UNLISTED, 1, 0);
-    owner->contexts += result == CU_OK && !is_primary;
-    bool is_absorbed = result != CU_OK || account_absorb(owner);
-    accounts_unlock();
-    return is_absorbed;
-}
-
 static bool fits(account *owner, cu_result result)
 {
     if (!owner || result != CU_OK)
@@ -36,6 +24,17 @@ static bool fits(account *owner, cu_result result)
     bool is_absorbed = account_absorb(owner);
     accounts_unlock();
     return is_absorbed;
+}
+
+static bool new_context_fits(account *owner, cu_result result, bool is_primary)
+{
+    if (owner) {
+        accounts_lock();
+        account_correct(owner, CHARGE_UNLISTED, 1, 0);
+        owner->contexts += result == CU_OK && !is_primary;
+        accounts_unlock();
+    }
+    return fits(owner, result);
 }
 
 static cu_result after_release(account *owner, cu_result result, unsigned gone_contexts)
