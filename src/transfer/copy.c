@@ -166,42 +166,6 @@ static vrl_status run_on_card(order *self, vrl_ticket *out_ticket)
     return status;
 }
 
-static vrl_status take_short_cut(const order *self, bool *out_is_capturing)
-{
-    vrl_copier *copier = self->copier;
-    bool is_ordinary = self->sorted.ordinary.count;
-    const vrl_copy *copy = is_ordinary ? self->sorted.ordinary.items : self->sorted.direct.items;
-    vrl_status status = copier->device->streams->copy_and_finish(
-        copier->device, copy, is_ordinary && self->direction == VRL_TO_DEVICE, self->stream,
-        out_is_capturing);
-    if (status == VRL_OK && !*out_is_capturing)
-        *(is_ordinary ? &copier->plain_bytes : &copier->direct_bytes) += copy->bytes;
-    return status;
-}
-
-static vrl_status run_sorted(order *self, vrl_ticket *out_ticket)
-{
-    vrl_device *device = self->copier->device;
-    size_t count = self->sorted.direct.count + self->sorted.ordinary.count;
-    if (!device->streams)
-        run_on_host(self);
-    if (!device->streams || count == 0)
-        return VRL_OK;
-    if (self->waits && count == 1 &&
-        self->sorted.direct.bytes + self->sorted.ordinary.bytes <= LARGEST_SHORT_CUT_BYTES) {
-        bool is_capturing = false;
-        vrl_status status = take_short_cut(self, &is_capturing);
-        if (status != VRL_OK || !is_capturing)
-            return status;
-    }
-    vrl_status status = device->streams->begin_calls(device);
-    if (status != VRL_OK)
-        return status;
-    status = run_on_card(self, out_ticket);
-    device->streams->end_calls(device);
-    return status;
-}
-
 static vrl_status run(order *self, const vrl_copy *copies, size_t count, vrl_ticket *out_ticket)
 {
     vrl_status status = copier_check(self->copier);
@@ -215,18 +179,70 @@ static vrl_status run(order *self, const vrl_copy *copies, size_t count, vrl_tic
     vrl_copy *room = count <= COPIES_ON_STACK ? on_stack : reallocarray(NULL, count, sizeof *room);
     if (!room)
         return FAIL_HOST_OOM();
-    status = sort_batch(self->copier->device, self->direction, copies, count, room, &self->sorted);
-    if (status == VRL_OK)
-        status = run_sorted(self, out_ticket);
+    vrl_device *device = self->copier->device;
+    status = sort_batch(device, self->direction, copies, count, room, &self->sorted);
+    if (status == VRL_OK && !device->streams) {
+        run_on_host(self);
+    } else if (status == VRL_OK && self->sorted.direct.count + self->sorted.ordinary.count &&
+               (status = device->streams->begin_calls(device)) == VRL_OK) {
+        status = run_on_card(self, out_ticket);
+        device->streams->end_calls(device);
+    }
     if (room != on_stack)
         free(room);
     self->sorted = (sorted_batch){0};
     return status;
 }
 
+static bool is_within(memory_extent extent, const void *start, uint64_t bytes)
+{
+    return extent.end - (uintptr_t)start >= bytes;
+}
+
+/* The plainest kind of small copy. Any other is left untouched for run(), which also names faults.
+ * It checks its own pointers, since sort_batch() would add 1% to a copy of 4 KiB. */
+static vrl_status take_short_cut(vrl_copier *copier, vrl_direction direction, const vrl_copy *copy,
+                                 vrl_stream stream, bool *out_is_left)
+{
+    vrl_device *device = copier->device;
+    const void *on_card = direction == VRL_TO_DEVICE ? copy->to : copy->from;
+    const void *on_host = direction == VRL_TO_DEVICE ? copy->from : copy->to;
+    memory_extent card;
+    memory_extent host;
+    vrl_status status = device->memory->describe(device, on_card, &card);
+    if (status == VRL_OK)
+        status = device->memory->describe(device, on_host, &host);
+    if (status != VRL_OK)
+        return status;
+    bool is_ordinary = host.kind == VRL_MEMORY_PAGEABLE;
+    *out_is_left =
+        card.kind != VRL_MEMORY_DEVICE || !is_within(card, on_card, copy->bytes) ||
+        !(is_ordinary || (host.kind == VRL_MEMORY_PINNED && is_within(host, on_host, copy->bytes)));
+    if (*out_is_left)
+        return VRL_OK;
+    status = device->streams->copy_and_finish(
+        device, copy, is_ordinary && direction == VRL_TO_DEVICE, stream, out_is_left);
+    if (status == VRL_OK && !*out_is_left)
+        *(is_ordinary ? &copier->plain_bytes : &copier->direct_bytes) += copy->bytes;
+    return status;
+}
+
+static bool is_one_small_copy(vrl_direction direction, const vrl_copy *copies, size_t count)
+{
+    return (direction == VRL_TO_DEVICE || direction == VRL_TO_HOST) && count == 1 && copies &&
+           copies->to && copies->from && copies->bytes && copies->bytes <= LARGEST_SHORT_CUT_BYTES;
+}
+
 vrl_status vrl_copy_batch(vrl_copier *copier, vrl_direction direction, const vrl_copy *copies,
                           size_t count, vrl_stream stream)
 {
+    if (is_one_small_copy(direction, copies, count) && copier_check(copier) == VRL_OK &&
+        copier->device->streams) {
+        bool is_left = false;
+        vrl_status status = take_short_cut(copier, direction, copies, stream, &is_left);
+        if (status != VRL_OK || !is_left)
+            return status;
+    }
     return run(&(order){copier, direction, stream, .waits = true}, copies, count, NULL);
 }
 
