@@ -19,7 +19,7 @@
 #define UPKEEP_NS (250 * MILLISECOND)
 
 static pthread_once_t start_once = PTHREAD_ONCE_INIT;
-static bool is_in_job;
+static atomic_bool is_in_job;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static account accounts[MAX_ORDINALS];
 static atomic_bool is_open[MAX_ORDINALS];
@@ -49,16 +49,17 @@ static void start_afresh_in_child(void)
 
 static void start(void)
 {
-    is_in_job = jobs_load();
-    if (is_in_job) {
-        fork_generation(); /* its handlers first, so that fork takes its lock after ours */
-        pthread_atfork(accounts_lock, accounts_unlock, start_afresh_in_child);
-    }
+    if (!jobs_load())
+        return;
+    fork_generation(); /* its handlers first, so that fork takes its lock after ours */
+    pthread_atfork(accounts_lock, accounts_unlock, start_afresh_in_child);
+    is_in_job = true;
 }
 
-bool accounts_are_kept(void)
+HOT bool accounts_are_kept(void)
 {
-    pthread_once(&start_once, start);
+    if (!is_in_job)
+        pthread_once(&start_once, start);
     return is_in_job;
 }
 

@@ -21,6 +21,10 @@ struct block {
 
 static range_map linear_blocks;
 static range_map array_blocks;
+/* Of all linear blocks so far. A pool's addresses mostly lie outside, and its frees take no lock.
+ */
+static _Atomic cu_address lowest_address = UINT64_MAX;
+static _Atomic cu_address highest_address;
 
 /* Small blocks share pages, and what they leave unused turns up as overhead. */
 static uint64_t as_the_driver_rounds(uint64_t bytes)
@@ -66,6 +70,10 @@ static void enter(block *self)
         ranges_remove(stale->table, &stale->key);
         discard(stale);
     }
+    if (self->table == &linear_blocks) {
+        lowest_address = min_u64(lowest_address, self->key.start);
+        highest_address = max_u64(highest_address, self->key.start);
+    }
     if (!ranges_add(self->table, &self->key))
         discard(self); /* NVML's figure still finds it */
 }
@@ -101,12 +109,14 @@ static block *begin_free(range_map *table, uint64_t key)
     return self;
 }
 
-block *blocks_begin_free(cu_address address)
+HOT block *blocks_begin_free(cu_address address)
 {
+    if (address < lowest_address || address > highest_address)
+        return NULL;
     return begin_free(&linear_blocks, address);
 }
 
-cu_result blocks_end_free(block *freed, cu_result result)
+HOT cu_result blocks_end_free(block *freed, cu_result result)
 {
     if (!freed)
         return result;

@@ -16,6 +16,11 @@ CUDA_HOOKED_CALLS(X)
 NVML_HOOKED_CALLS(X)
 #undef X
 
+/* A framework pushes us out of the caches between two calls. So what runs for each of its warm
+ * allocations is kept together, and the rest is kept out of it. */
+#define HOT __attribute__((hot))
+#define COLD __attribute__((cold, noinline))
+
 /* Every call is NULL until the program has loaded the driver. The first use may take the loader's
  * lock, so it must not be made with the accounts locked. */
 const cuda_api *real_cuda(void);

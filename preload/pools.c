@@ -16,6 +16,11 @@
  * memory on that stream, but grows for a request on another. */
 static _Atomic uintptr_t freeing_stream;
 
+/* Until the program makes a pool, a card's current one is its default pool. That never ends, so the
+ * warm path finds it without the driver or the lock. */
+static reservoir *_Atomic default_pools[MAX_ORDINALS];
+static atomic_bool has_made_pool;
+
 static uintptr_t identify(cu_stream stream)
 {
     static _Thread_local char this_thread;
@@ -39,7 +44,7 @@ static void note_free(cu_stream stream)
         freeing_stream = SEVERAL_STREAMS;
 }
 
-void pools_reclaim(const account *owner, cu_stream stream)
+COLD void pools_reclaim(const account *owner, cu_stream stream)
 {
     int mode = capture_relax();
     (void)REAL(cuStreamSynchronize, stream);
@@ -47,10 +52,10 @@ void pools_reclaim(const account *owner, cu_stream stream)
         freeing_stream = 0;
         (void)REAL(cuCtxSynchronize, );
     }
-    capture_restore(mode);
     accounts_lock();
     reservoirs_refresh(owner);
     accounts_unlock();
+    capture_restore(mode);
 }
 
 typedef struct pool_request {
@@ -77,17 +82,17 @@ static int count_devices(void)
     return count;
 }
 
-static bool find_device(cu_stream stream, cu_device *out)
+COLD static bool ask_for_device(cu_stream stream, cu_device *out)
 {
-    *out = 0;
-    if (count_devices() == 1)
-        return true;
+    int mode = capture_relax();
     cu_context context;
-    if (REAL(cuStreamGetCtx, stream, &context) != CU_OK ||
-        REAL(cuCtxPushCurrent_v2, context) != CU_OK)
-        return false;
-    bool is_found = REAL(cuCtxGetDevice, out) == CU_OK;
-    (void)REAL(cuCtxPopCurrent_v2, &context);
+    bool is_found = REAL(cuStreamGetCtx, stream, &context) == CU_OK &&
+                    REAL(cuCtxPushCurrent_v2, context) == CU_OK;
+    if (is_found) {
+        is_found = REAL(cuCtxGetDevice, out) == CU_OK;
+        (void)REAL(cuCtxPopCurrent_v2, &context);
+    }
+    capture_restore(mode);
     return is_found;
 }
 
@@ -102,22 +107,38 @@ static reservoir *open_default_pool(cu_pool pool)
         accounts_lock();
         reservoir *self = owner ? reservoir_open(owner, pool, CHARGE_LISTED) : NULL;
         accounts_unlock();
+        if (self)
+            default_pools[device] = self;
         return self;
     }
     return NULL;
 }
 
+/* `pool` may be NULL, for the current one of `device`. */
+COLD static reservoir *look_up_reservoir(cu_pool pool, cu_device device)
+{
+    int mode = capture_relax();
+    reservoir *self = NULL;
+    if (pool || REAL(cuDeviceGetMemPool, &pool, device) == CU_OK) {
+        accounts_lock();
+        self = reservoir_find(NULL, pool);
+        accounts_unlock();
+        self = self ? self : open_default_pool(pool);
+    }
+    capture_restore(mode);
+    return self;
+}
+
+/* NULL if the request is not to be charged. */
 static reservoir *find_reservoir(const pool_request *request)
 {
-    cu_pool pool = request->pool;
-    cu_device device;
-    if (!pool && (!find_device(request->stream, &device) ||
-                  REAL(cuDeviceGetMemPool, &pool, device) != CU_OK))
+    cu_device device = 0;
+    if (!accounts_are_kept() ||
+        (!request->pool && count_devices() != 1 && !ask_for_device(request->stream, &device)))
         return NULL;
-    accounts_lock();
-    reservoir *self = reservoir_find(NULL, pool);
-    accounts_unlock();
-    return self ? self : open_default_pool(pool);
+    bool is_default = !request->pool && !has_made_pool && device < MAX_ORDINALS;
+    reservoir *self = is_default ? default_pools[device] : NULL;
+    return self ? self : look_up_reservoir(request->pool, device);
 }
 
 static bool is_capturing(cu_stream stream)
@@ -126,79 +147,105 @@ static bool is_capturing(cu_stream stream)
     return REAL(cuStreamIsCapturing, stream, &capture) != CU_OK || capture != 0;
 }
 
-/* Charges what a large request will add to the pool. False if that does not fit. */
-static bool begin_growth(reservoir *self, const pool_request *request, uint64_t *growth)
+/* UINT64_MAX if the driver does not say. */
+HOT static uint64_t read_bytes(const reservoir *self, int attribute)
 {
-    uint64_t used = 0;
-    accounts_lock();
-    reservoir_refresh(self);
-    (void)REAL(cuMemPoolGetAttribute, self->pool, CU_POOL_USED_BYTES, &used);
-    uint64_t reusable =
-        is_all_freed_on(request->stream) ? sub_or_zero(self->reserved_bytes, used) : 0;
-    *growth = round_up(sub_or_zero(request->bytes, reusable), POOL_STEP_BYTES);
-    bool fits = *growth == 0 || reservoir_begin_growth(self, *growth);
-    accounts_unlock();
+    uint64_t bytes;
+    int mode = capture_relax();
+    cu_result result = REAL(cuMemPoolGetAttribute, self->pool, attribute, &bytes);
+    capture_restore(mode);
+    return result == CU_OK ? bytes : UINT64_MAX;
+}
+
+/* What the request cannot take from `held_bytes` of the pool. */
+static uint64_t lacking_bytes(const reservoir *self, const pool_request *request,
+                              uint64_t held_bytes)
+{
+    if (!is_all_freed_on(request->stream))
+        return request->bytes;
+    return sub_or_zero(request->bytes,
+                       sub_or_zero(held_bytes, read_bytes(self, CU_POOL_USED_BYTES)));
+}
+
+/* Charges what a large request will add to the pool. False if that does not fit. */
+COLD static bool begin_growth(reservoir *self, const pool_request *request, uint64_t *growth)
+{
+    bool fits = true;
+    int mode = capture_relax();
+    if (!is_capturing(request->stream)) {
+        accounts_lock();
+        reservoir_refresh(self);
+        *growth = round_up(lacking_bytes(self, request, self->reserved_bytes), POOL_STEP_BYTES);
+        fits = *growth == 0 || reservoir_begin_growth(self, *growth);
+        accounts_unlock();
+    }
+    capture_restore(mode);
     return fits;
 }
 
-/* False if the request does not fit the budget; else *result is the driver's. `mode` is the
- * program's capture mode, under which its own call must run. */
-static bool attempt(reservoir *self, const pool_request *request, int mode, cu_result *result)
+/* Charges what the pool has now. If that does not fit, it undoes the request and returns false. */
+COLD static bool end_growth(reservoir *self, const pool_request *request, uint64_t growth,
+                            cu_result result)
 {
-    uint64_t growth = 0;
-    if (request->bytes > POOL_STEP_BYTES && !is_capturing(request->stream) &&
-        !begin_growth(self, request, &growth))
-        return false;
-    capture_restore(mode);
-    *result = pass_on(request);
-    capture_relax();
-
+    int mode = capture_relax();
     accounts_lock();
     if (growth > 0)
         reservoir_end_growth(self, growth);
     else
         reservoir_refresh(self);
     /* A captured request takes nothing until its graph is launched. */
-    bool fits = *result != CU_OK || reservoir_check(self) || is_capturing(request->stream);
+    bool fits = result != CU_OK || reservoir_check(self) || is_capturing(request->stream);
     accounts_unlock();
     if (!fits)
         (void)REAL(cuMemFreeAsync, *request->address, request->stream);
+    capture_restore(mode);
     return fits;
 }
 
-static cu_result allocate_charged(reservoir *self, const pool_request *request, int mode)
+/* False if the request does not fit the budget; else *result is the driver's. */
+static bool attempt(reservoir *self, const pool_request *request, cu_result *result)
 {
-    cu_result result = CU_OK;
-    for (int round = 0; round < 2; round++) {
-        if (attempt(self, request, mode, &result))
-            return result;
-        pools_reclaim(self->account, request->stream);
-    }
+    uint64_t growth = 0;
+    if (request->bytes > POOL_STEP_BYTES && lacking_bytes(self, request, self->checked_bytes) > 0 &&
+        !begin_growth(self, request, &growth))
+        return false;
+    *result = pass_on(request);
+    return (growth == 0 && read_bytes(self, CU_POOL_RESERVED_BYTES) == self->checked_bytes) ||
+           end_growth(self, request, growth, *result);
+}
+
+COLD static cu_result refuse(const reservoir *self, const pool_request *request)
+{
     if (request->address)
         *request->address = 0;
+    int mode = capture_relax();
     accounts_lock();
     jobs_tell_refusal(self->account->uuid, request->bytes);
     accounts_unlock();
+    capture_restore(mode);
     return CU_E_OUT_OF_MEMORY;
 }
 
-static cu_result allocate(pool_request request)
+HOT __attribute__((flatten)) static cu_result allocate(pool_request request)
 {
-    if (!accounts_are_kept())
-        return pass_on(&request);
-    int mode = capture_relax();
     reservoir *self = find_reservoir(&request);
-    cu_result result = self ? allocate_charged(self, &request, mode) : CU_OK;
-    capture_restore(mode);
-    return self ? result : pass_on(&request);
+    if (!self)
+        return pass_on(&request);
+    cu_result result = CU_OK;
+    for (int round = 0; round < 2; round++) {
+        if (attempt(self, &request, &result))
+            return result;
+        pools_reclaim(self->account, request.stream);
+    }
+    return refuse(self, &request);
 }
 
-cu_result cuMemAllocAsync(cu_address *address, size_t bytes, cu_stream stream)
+HOT cu_result cuMemAllocAsync(cu_address *address, size_t bytes, cu_stream stream)
 {
     return allocate((pool_request){address, bytes, NULL, stream});
 }
 
-cu_result cuMemAllocAsync_ptsz(cu_address *address, size_t bytes, cu_stream stream)
+HOT cu_result cuMemAllocAsync_ptsz(cu_address *address, size_t bytes, cu_stream stream)
 {
     return cuMemAllocAsync(address, bytes, per_thread(stream));
 }
@@ -217,14 +264,14 @@ cu_result cuMemAllocFromPoolAsync_ptsz(cu_address *address, size_t bytes, cu_poo
 }
 
 /* It also takes memory from cuMemAlloc. */
-cu_result cuMemFreeAsync(cu_address address, cu_stream stream)
+HOT cu_result cuMemFreeAsync(cu_address address, cu_stream stream)
 {
     note_free(stream);
     block *freed = blocks_begin_free(address);
     return blocks_end_free(freed, REAL(cuMemFreeAsync, address, stream));
 }
 
-cu_result cuMemFreeAsync_ptsz(cu_address address, cu_stream stream)
+HOT cu_result cuMemFreeAsync_ptsz(cu_address address, cu_stream stream)
 {
     return cuMemFreeAsync(address, per_thread(stream));
 }
@@ -234,6 +281,7 @@ cu_result cuMemPoolCreate(cu_pool *pool, const cu_pool_options *options)
     cu_result result = REAL(cuMemPoolCreate, pool, options);
     if (result != CU_OK)
         return result;
+    has_made_pool = true;
     bool is_managed = options->type == CU_ALLOCATION_MANAGED;
     account *owner = NULL;
     if (options->location.type == CU_LOCATION_DEVICE)

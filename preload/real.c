@@ -14,7 +14,7 @@ static const tables no_driver;
 static const tables *_Atomic driver;
 
 /* No lock, for the reason given in load.c. */
-static const tables *find_driver(void)
+COLD static const tables *find_driver(void)
 {
     void *library = dlopen(CUDA_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
     tables *found = library ? malloc(sizeof *found) : NULL;
@@ -34,7 +34,7 @@ static const tables *find_driver(void)
     return earlier;
 }
 
-const cuda_api *real_cuda(void)
+HOT const cuda_api *real_cuda(void)
 {
     const tables *found = driver;
     return &(found ? found : find_driver())->real;
@@ -46,14 +46,14 @@ const cuda_api *bare_cuda(void)
     return &(found ? found : find_driver())->bare;
 }
 
-int capture_relax(void)
+HOT int capture_relax(void)
 {
     int mode = CU_CAPTURE_MODE_RELAXED;
     (void)REAL(cuThreadExchangeStreamCaptureMode, &mode);
     return mode;
 }
 
-void capture_restore(int mode)
+HOT void capture_restore(int mode)
 {
     (void)REAL(cuThreadExchangeStreamCaptureMode, &mode);
 }

@@ -12,7 +12,8 @@ typedef struct reservoir {
     charge_kind kind;
     uint64_t reserved_bytes; /* at the latest refresh */
     uint64_t charged_bytes;
-    uint64_t checked_bytes; /* the most that has been found to fit the budget */
+    /* The most that has been found to fit the budget. It may be read without the lock. */
+    _Atomic uint64_t checked_bytes;
     /* While calls that may grow it are under way, it is charged at least the sum of these. */
     uint64_t base_bytes;
     uint64_t promised_bytes;

@@ -43,6 +43,8 @@ bool fake_disarm(void);
 void fake_fail_any_call(unsigned n);
 /* How many of the calls that it has failed so far were cuMemUnmap. */
 unsigned fake_failed_unmaps(void);
+/* How many calls have taken the driver's lock so far. */
+unsigned fake_calls(void);
 
 uint64_t fake_pinned_bytes(void);
 

@@ -24,6 +24,7 @@ static _Thread_local unsigned depth;
 static unsigned calls_until_failure;
 static bool has_failed;
 static _Atomic unsigned failed_unmaps;
+static _Atomic unsigned calls;
 static bool fails_any;
 static pthread_t spared_thread;
 
@@ -48,6 +49,7 @@ int fake_card(cu_device device)
 cu_result fake_enter(const char *name, unsigned needs)
 {
     pthread_mutex_lock(&fake_mutex);
+    calls++;
     if (visible_count == 0)
         return CU_E_NOT_INITIALIZED;
     if (needs & NEEDS_CONTEXT && !fake_context())
@@ -68,6 +70,11 @@ void fake_leave(const cu_result *unused)
 {
     (void)unused;
     pthread_mutex_unlock(&fake_mutex);
+}
+
+unsigned fake_calls(void)
+{
+    return calls;
 }
 
 /* Returns whether the last one fired. */

@@ -100,6 +100,32 @@ def test_10000_rounds_of_async_allocation_never_run_out(gpu, keeps_pool):
     assert client.said() == ""
 
 
+@real_beside_others
+@pytest.mark.parametrize("steps", [["take pool_made_current 1"], ["reset", "context"]])
+def test_small_requests_are_capped_after_the_warm_pool_has_changed(gpu, steps):
+    client = gpu.client("1G")
+    assert client.ask("churn async", MIB, 10, 1) == 0
+    assert not any(map(client.ask, steps))
+    room = free_bytes(client)
+    granted = sum(client.ask("take async", 32 * MIB) == 0 for _ in range(20)) * 32 * MIB
+    assert room - SLACK <= granted <= room + 32 * MIB
+
+
+@pytest.mark.parametrize(("size", "queries"), [(MIB, 1), (256 * MIB, 2)])
+def test_a_warm_pool_is_asked_once_for_a_small_request_and_twice_for_a_large(gpu, size, queries):
+    def calls_for(client, rounds):
+        before = client.ask("calls")
+        assert client.ask("churn async", size, rounds, 1) == 0
+        return client.ask("calls") - before
+
+    pair = gpu.client(), gpu.client("2G")
+    for client in pair:
+        assert client.ask("keep_pool") == 0
+        calls_for(client, 4)
+    plain, capped = (calls_for(client, 100) for client in pair)
+    assert capped - plain == 100 * queries
+
+
 @real_too  # on a busy card its 3,200 driver calls take half a minute
 @pytest.mark.parametrize("route", ["alloc", "mapped", "async_ptsz"])
 def test_threads_leave_the_books_straight(gpu, route):
