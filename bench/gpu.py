@@ -13,10 +13,12 @@ from pathlib import Path
 
 import pynvml
 
-from common import BUILD, GIB, MIB, report, run_parts, under_run
-from jobs import TORCH_ALLOCATORS, Job, end_all, median_ratio, warm_up, workload
+from common import BUILD, GIB, MIB, await_card, report, run_parts, under_run
+from jobs import TORCH_ALLOCATORS, Job, end_all, median_ratio, share_cores, warm_up, workload
 
-STEP_ROUNDS = 60
+STEPS_A_TURN = 3
+# Processes of each kind, and rounds. With cudaMallocAsync a step waits for the CPU, and is noisier.
+STEP_SAMPLES = {"default": (2, 10), "expandable segments": (2, 10), "cudaMallocAsync": (4, 16)}
 # For each budget in GiB: the most that fits beside JAX's context and the headroom.
 JAX_SHARES = {
     2: {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.71"},
@@ -58,16 +60,15 @@ class Watch(threading.Thread):
 def budgets(folder: Path) -> None:
     cases = [(f"PyTorch, {name}", "torch", extra) for name, extra in TORCH_ALLOCATORS.items()]
     cases += [("CuPy", "cupy", {}), ("JAX", "jax", {})]
-    watch = Watch()
     jobs = [
         (name, gib * GIB, Job(folder, workload("fill.py", framework, f"{gib}G"), extra | share))
         for name, framework, extra in cases
         for gib, share in JAX_SHARES.items()
     ]
-    contexts = []
+    warm_up([job for _, _, job in jobs], "")
+    watch = Watch()
+    contexts = [watch.use_of(job) for _, _, job in jobs]
     for _, _, job in jobs:
-        job.hear()
-        contexts.append(watch.use_of(job))
         job.tell()
     for (name, budget, job), context in zip(jobs, contexts, strict=True):
         usable, shown = map(int, job.hear().split())
@@ -87,43 +88,65 @@ def budgets(folder: Path) -> None:
 
 
 def six_jobs(folder: Path) -> None:
+    jobs, plain_jobs = (
+        [Job(folder, workload("train.py", "large", budget), {}) for _ in range(6)]
+        for budget in ("33G", None)
+    )
+    await_card()
     watch = Watch()
     total = pynvml.nvmlDeviceGetMemoryInfo(watch.card).total
     began = time.monotonic()
-    jobs = [Job(folder, workload("train.py", "large", "33G"), {}) for _ in range(6)]
+    for job in jobs:
+        job.tell()
     finished = sum(job.finish() == 0 for job in jobs)
     need = sum(map(watch.peak_of, jobs)) / total
     figure = f"under run: {finished} of 6 finish in {time.monotonic() - began:.0f} s"
     report(f"{figure}; they need {need:.2f} x the card", "all, at 2 x", finished == 6 and need >= 2)
     watch.is_over.set()
 
-    jobs = [Job(folder, workload("train.py", "large", None), {}) for _ in range(6)]
-    dead = sum(job.finish() != 0 and "out of memory" in job.log.read_text() for job in jobs)
+    for job in plain_jobs:
+        job.tell()
+    dead = sum(job.finish() != 0 and "out of memory" in job.log.read_text() for job in plain_jobs)
     report(f"without it: {dead} of 6 die out of memory", "some die", dead > 0)
 
 
-def step_time(folder: Path) -> None:
-    """A second plain process is the control: it shows what noise alone does to the figure."""
+def time_turns(jobs: list[Job], rounds: int) -> dict[Job, list[float]]:
+    """Short turns in random order, since the card's clock moves with its power and heat."""
     shuffler = random.Random(0)
-    trios = {
+    step_ms: dict[Job, list[float]] = {job: [] for job in jobs}
+    for _ in range(rounds):
+        for job in shuffler.sample(jobs, len(jobs)):
+            for _ in range(STEPS_A_TURN):
+                job.tell()
+            step_ms[job].append(
+                statistics.mean(1000 * float(job.hear()) for _ in range(STEPS_A_TURN))
+            )
+    return step_ms
+
+
+def step_time(folder: Path) -> None:
+    """Half of the plain processes against the other half show what noise alone does."""
+    groups = {
         name: [
-            Job(folder, workload("train.py", "steps", each), extra) for each in (None, None, "10G")
+            Job(folder, workload("train.py", "steps", budget), extra)
+            for budget in (None, "8G")
+            for _ in range(STEP_SAMPLES[name][0])
         ]
         for name, extra in TORCH_ALLOCATORS.items()
     }
-    warm_up([job for jobs in trios.values() for job in jobs], "")
-    for name, jobs in trios.items():
-        times: dict[Job, list[float]] = {job: [] for job in jobs}
-        # Single steps in random order, since the card's clock moves with its power and heat.
-        for _ in range(STEP_ROUNDS):
-            for job in shuffler.sample(jobs, len(jobs)):
-                job.tell()
-                times[job].append(1000 * float(job.hear()))
-        plain, *others = times.values()
-        control, capped = (median_ratio(each, plain) - 1 for each in others)
-        figure = f"plain {statistics.median(plain):.2f} ms, capped {capped:+.2%}"
-        report(f"{name}: {figure}; control {control:+.2%}", "within 1%", capped <= 0.01)
-    end_all([job for jobs in trios.values() for job in jobs])
+    for name, jobs in groups.items():
+        count, rounds = STEP_SAMPLES[name]
+        warm_up(jobs, "")
+        share_cores(jobs, 2)
+        step_ms = time_turns(jobs, rounds)
+        end_all(jobs)
+        plain, capped, half, other_half = (
+            [*map(statistics.mean, zip(*(step_ms[job] for job in some), strict=True))]
+            for some in (jobs[:count], jobs[count:], jobs[: count // 2], jobs[count // 2 : count])
+        )
+        change, control = median_ratio(capped, plain) - 1, median_ratio(half, other_half) - 1
+        figure = f"plain {statistics.median(plain):.2f} ms, capped {change:+.2%}"
+        report(f"{name}: {figure}; control {control:+.2%}", "within 1%", change <= 0.01)
 
 
 def call_cost(folder: Path) -> None:

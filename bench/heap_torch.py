@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from common import BUILD, MIB, report, run_parts
-from jobs import TORCH_ALLOCATORS, Job, end_all, warm_up, workload
+from jobs import TORCH_ALLOCATORS, Job, end_all, share_cores, warm_up, workload
 
 OURS = {"WITH_VRAMLET": "1", "PYTHONPATH": str(BUILD / "python")}
 SHAPES = 12
@@ -40,10 +40,7 @@ def compare(folder: Path, kind: str) -> None:
     }
     answers = warm_up(list(jobs.values()), str(SHAPES))
     results = {name: answer.split()[1:] for name, answer in zip(jobs, answers, strict=True)}
-    cores = sorted(os.sched_getaffinity(0))[-2:]
-    for job in jobs.values():
-        for thread in os.listdir(f"/proc/{job.process.pid}/task"):
-            os.sched_setaffinity(int(thread), cores)
+    share_cores(list(jobs.values()), 2)
 
     times: dict[tuple[str, int], list[float]] = defaultdict(list)
     shuffler = random.Random(0)

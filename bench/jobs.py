@@ -59,6 +59,16 @@ def warm_up(jobs: list[Job], line: str) -> list[str]:
     return [job.hear() for job in jobs]
 
 
+def share_cores(jobs: list[Job], count: int) -> None:
+    """Puts every thread of the jobs on the same few cores, since cores differ."""
+    cores = sorted(os.sched_getaffinity(0))[-count:]
+    for job in jobs:
+        pid = job.process.pid
+        for process in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+            for thread in os.listdir(f"/proc/{process}/task"):
+                os.sched_setaffinity(int(thread), cores)
+
+
 def end_all(jobs: list[Job]) -> None:
     """By a signal and at once, since each would take a second to tidy up."""
     for job in jobs:

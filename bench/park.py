@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from common import GIB, VRAMLET, report, run_parts, under_run
-from jobs import Job, end_all, warm_up, workload
+from jobs import Job, end_all, share_cores, warm_up, workload
 
 IDLE_SECONDS = 0.5
 
@@ -64,11 +64,7 @@ def gate_cost(folder: Path) -> None:
     }
     jobs = [job for each in kinds.values() for job in each]
     warm_up(jobs, "launch")
-    for job in jobs:
-        pid = job.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        for process in (pid, *map(int, children)):
-            os.sched_setaffinity(process, {max(os.sched_getaffinity(0))})
+    share_cores(jobs, 1)
     times: dict[Job, list[float]] = {job: [] for job in jobs}
     shuffler = random.Random(0)
     for _ in range(25):

@@ -1,7 +1,8 @@
 """Allocates all that it can, then computes on all of it. Usage: fill.py torch|cupy|jax
 
-It prints "started" once the framework is up, with no array and no kernel run, and waits for a line.
-At the end it prints how many bytes of arrays it had, and the card's size as the framework saw it.
+On a line of input it starts the framework, with no array and no kernel run, prints "started" and
+waits for another. At the end it prints how many bytes of arrays it had, and the card's size as the
+framework saw it.
 """
 
 import contextlib
@@ -29,6 +30,7 @@ def take_all(allocate: Callable[[int], Any], refusal: type[Exception]) -> list[A
 def fill_torch() -> tuple[int, int]:
     import torch
 
+    input()
     torch.empty(1, device="cuda")
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
@@ -47,6 +49,7 @@ def fill_torch() -> tuple[int, int]:
 def fill_cupy() -> tuple[int, int]:
     import cupy
 
+    input()
     cupy.cuda.Device().synchronize()
     pause_for_measuring()
     arrays = take_all(lambda size: cupy.empty(size, cupy.uint8), cupy.cuda.memory.OutOfMemoryError)
@@ -61,6 +64,7 @@ def fill_cupy() -> tuple[int, int]:
 def fill_jax() -> tuple[int, int]:
     import jax
 
+    input()
     jax.devices()
     pause_for_measuring()
     # It takes its whole pool at once, and would wait 10 s before refusing an array beyond that.

@@ -1,6 +1,7 @@
 """Plain PyTorch training. Usage: train.py large|steps
 
-large: an MLP whose activations take about a third of an 80 GB card, for a few seconds.
+large: an MLP whose activations take about a third of an 80 GB card, for a few seconds from the
+first line of input.
 steps: a 6-layer transformer. For each line of input it takes one step, and prints its time.
 """
 
@@ -22,6 +23,7 @@ def find_gradients(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
 
 def train_large() -> None:
     """Plain descent, since torch.optim takes as long to load as this does to train."""
+    await_first_line()
     layers = [part for _ in range(8) for part in (nn.Linear(2048, 2048), nn.GELU())]
     model = nn.Sequential(*layers).bfloat16()
     inputs = torch.randn(400_000, 2048, dtype=torch.bfloat16)
