@@ -55,7 +55,7 @@ def use_of(pid):
 
 
 @pytest.mark.parametrize(
-    "kind", ["default", "expandable", "heap", "graph", "compile", "generation", "cupy", "jax"]
+    "kind", ["compile", "heap", "generation", "default", "expandable", "graph", "cupy", "jax"]
 )
 def test_results_are_bit_identical_through_100_parks(gpu, kind):
     """A second process, with no vramlet run, takes each step too and compares."""
