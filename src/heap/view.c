@@ -96,6 +96,10 @@ static device_address find_window(const quest *self, const view *each, const hol
                 return start;
         }
         extent_start += span_bytes(*extent);
+        /* Most views have little to spare, and so fail at their first extent. */
+        if ((run_end == extent_start ? run_start : extent_start) + self->bytes >
+            each->start + each->bytes)
+            break;
     }
     return 0;
 }

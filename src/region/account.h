@@ -25,6 +25,7 @@ typedef struct account {
     driver_counts counts;
     ARRAY(vrl_device *) peers;
     struct range *ranges; /* also the closed ones that still have mappings */
+    bool is_tidy;         /* none of them is closed or has a leaving mapping */
 } account;
 
 /* A limit of 0 is the ceiling. On failure there is nothing to close. */

@@ -182,6 +182,7 @@ vrl_status range_alias(range *self, device_address start, const span *sources, s
 void span_release(span where, timeline *users, uint64_t tick)
 {
     range *self = where.range;
+    self->account->is_tidy = false;
     for (size_t i = range_search(self, where.start); i < self->mappings.count; i++) {
         mapping *each = &self->mappings.items[i];
         if (each->start >= where.end)
@@ -267,6 +268,8 @@ static void unlink_range(range **link)
 vrl_status ranges_collect(account *owner, bool *out_is_pending)
 {
     *out_is_pending = false;
+    if (owner->is_tidy)
+        return VRL_OK;
     for (range **link = &owner->ranges; *link;) {
         range *self = *link;
         if (self->leaving_count) {
@@ -282,6 +285,7 @@ vrl_status ranges_collect(account *owner, bool *out_is_pending)
         else
             link = &self->next;
     }
+    owner->is_tidy = !*out_is_pending;
     return VRL_OK;
 }
 
