@@ -123,6 +123,8 @@ __attribute__((nonnull)) static const char *check_heap(const vrl_heap *self)
     }
     for (const pool *each = &self->general; each; each = each->next)
         REQUIRE_SOUND(check_views(self, each, &sums));
+    for (const range *each = self->account.ranges; each && self->account.is_tidy; each = each->next)
+        REQUIRE(!each->leaving_count && !each->is_closed);
     REQUIRE(binned == sums.binned && sums.piece_bytes == sums.tenant_bytes);
     REQUIRE(sums.live == self->allocations - self->frees && sums.live_bytes == self->live_bytes);
     REQUIRE(sums.pending_bytes == self->pending_bytes && held_bytes <= self->account.held_bytes);
