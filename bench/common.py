@@ -2,6 +2,7 @@
 
 import gc
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -22,6 +23,11 @@ def report(figure: str, target: str = "", is_met: bool = True) -> None:
     )
     if not is_met:
         missed.append(figure)
+
+
+def median_ratio(times: list[float], baselines: list[float]) -> float:
+    """Of times taken in the same round, so that a drift in the clocks cancels."""
+    return statistics.median(each / base for each, base in zip(times, baselines, strict=True))
 
 
 def under_run(size: str, *command: str | Path, options: tuple[str, ...] = ()) -> list[str]:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pynvml
 
-from common import BUILD, GIB, MIB, await_card, report, run_parts, under_run
-from jobs import TORCH_ALLOCATORS, Job, end_all, median_ratio, share_cores, warm_up, workload
+from common import BUILD, GIB, MIB, await_card, median_ratio, report, run_parts, under_run
+from jobs import TORCH_ALLOCATORS, Job, end_all, share_cores, warm_up, workload
 
 STEPS_A_TURN = 3
 # Processes of each kind, and rounds. With cudaMallocAsync a step waits for the CPU, and is noisier.

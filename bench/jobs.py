@@ -1,7 +1,6 @@
 """The programs that the GPU benchmarks start, and talk to in lines."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -43,11 +42,6 @@ class Job:
     def finish(self) -> int:
         self.process.communicate("\n")
         return self.process.returncode
-
-
-def median_ratio(times: list[float], baselines: list[float]) -> float:
-    """Of times taken in the same round, so that a drift in the clocks cancels."""
-    return statistics.median(each / base for each, base in zip(times, baselines, strict=True))
 
 
 def warm_up(jobs: list[Job], line: str) -> list[str]:

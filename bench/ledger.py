@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from common import BUILD, report, run_parts, under_run
+from common import BUILD, median_ratio, report, run_parts, under_run
 
 STAMP = str(BUILD / "bench/stamp")
 QUIET = [(os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
@@ -125,7 +125,7 @@ def idle_cost(_: Path) -> None:
 def scaling(folder: Path) -> None:
     counts = (16, 160, 1600)
     costs: dict[int, list[float]] = {count: [] for count in counts}
-    for _ in range(3):
+    for _ in range(15):
         for count in counts:
             result = subprocess.run(
                 [BUILD / "bench/lease_cost", str(count), str(100 + 20000 // count)],
@@ -135,15 +135,15 @@ def scaling(folder: Path) -> None:
                 check=True,
             )
             costs[count].append(int(result.stdout) / 1000)
-    previous = 0.0
-    for count in counts:
-        cost = statistics.median(costs[count])
-        figure = f"reserve and release among {count} leases: {cost:.0f} us"
-        if previous:
-            report(f"{figure}, {cost / previous:.1f} x", "at most 10 x", cost <= 10 * previous)
+    for fewer, count in zip((0, *counts), counts, strict=False):
+        figure = (
+            f"reserve and release among {count} leases: {statistics.median(costs[count]):.0f} us"
+        )
+        if fewer:
+            growth = median_ratio(costs[count], costs[fewer])
+            report(f"{figure}, {growth:.1f} x", "at most 10 x", growth <= 10)
         else:
             report(figure)
-        previous = cost
 
 
 def torture(folder: Path) -> None:

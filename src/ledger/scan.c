@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "ledger/folder.h"
 #include "ledger/locks.h"
+#include "ledger/ranking.h"
 #include "ledger/record.h"
 
 #include <errno.h>
@@ -17,8 +18,10 @@
 #define MAX_CLAIMS 60000
 /* Past this, reading the marks would cost more than the scan itself. */
 #define MAX_HOLDERS_FOR_MARKS 128
-/* A scan of names still opens one record in so many, or the dead would pile up. */
+/* A scan of names still opens one record in so many, or the dead would pile up. Far down a long
+ * list it opens fewer, but each still has this many chances in the list's length. */
 #define SPOT_CHECK_EVERY 32
+#define SPOT_CHECK_CHANCES 4
 #define ABANDONED_DRAFT_SECONDS 60
 
 static vrl_status charge_by_name(const claim_name *name, int64_t uid, claim **out)
@@ -130,6 +133,12 @@ static vrl_status add_keep(scan *self, const char *file, keep_free setting)
     return VRL_OK;
 }
 
+static bool is_spot_checked(const scan *self, vrl_lease_id id)
+{
+    uint64_t every = max_u64(SPOT_CHECK_EVERY, self->holders.count / SPOT_CHECK_CHANCES);
+    return (id + self->now_ns / MICROSECOND) % every == 0;
+}
+
 static vrl_status visit_file(void *context, const char *file)
 {
     scan *self = context;
@@ -147,8 +156,7 @@ static vrl_status visit_file(void *context, const char *file)
     if (name.is_waiter)
         return ARRAY_PUSH(&self->waiters, (queue_entry){.name = name}) ? VRL_OK : FAIL_HOST_OOM();
     claim *holder;
-    bool is_read = self->depth != SCAN_NAMES ||
-                   (name.rank.id + self->now_ns / MICROSECOND) % SPOT_CHECK_EVERY == 0;
+    bool is_read = self->depth != SCAN_NAMES || is_spot_checked(self, name.rank.id);
     vrl_status status = is_read ? read_file(self->folder_fd, file, &name, self->depth, &holder)
                                 : charge_by_name(&name, -1, &holder);
     return status == VRL_OK && holder ? add_holder(self, holder) : status;
@@ -203,11 +211,6 @@ static vrl_status add_lost_holders(scan *self, uint32_t key)
     }
     free(marks.items);
     return status;
-}
-
-static int compare_holders(const void *a, const void *b)
-{
-    return rank_compare(&(*(claim *const *)a)->rank, &(*(claim *const *)b)->rank);
 }
 
 static int compare_waiters(const void *a, const void *b)
@@ -266,10 +269,10 @@ vrl_status scan_take(int folder_fd, const claim_card *cards, unsigned card_count
     if (out->holders.count <= MAX_HOLDERS_FOR_MARKS)
         for (unsigned i = 0; i < card_count && status == VRL_OK; i++)
             status = add_lost_holders(out, cards[i].key);
+    if (status == VRL_OK)
+        status = ranking_sort(out->holders.items, out->holders.count);
     if (status != VRL_OK)
         return status;
-    if (out->holders.count > 1)
-        qsort(out->holders.items, out->holders.count, sizeof(claim *), compare_holders);
     if (out->waiters.count > 1)
         qsort(out->waiters.items, out->waiters.count, sizeof(queue_entry), compare_waiters);
     merge_names(out);

@@ -1,6 +1,8 @@
 /* The admission policy, on made-up books. */
 #include "world.h"
 
+#include "ledger/ranking.h"
+
 static void every_sum_is_granted_exactly_when_it_fits(void **state)
 {
     for (uint64_t held = 0; held <= CAPACITY; held += 4) {
@@ -196,6 +198,36 @@ static void a_lease_of_unknown_use_is_credited_only_with_growth_since_its_grant(
     assert_int_equal(outside_at(60), 30);
 }
 
+/* Few values of each size, so that ranks often agree in some of their parts. */
+static uint64_t draw_bits(unsigned *seed)
+{
+    uint64_t bits = (uint64_t)rand_r(seed) % 4;
+    return bits << rand_r(seed) % 63;
+}
+
+static void claims_are_sorted_as_their_ranks_compare(void **state)
+{
+    (void)state;
+    static const int32_t priorities[] = {INT32_MIN, -256, -1, 0, 1, 255, 256, INT32_MAX};
+    claim *claims[500];
+    for (unsigned count = 0, seed = 1; count <= COUNT_OF(claims); count += 1 + count / 4) {
+        for (unsigned i = 0; i < count; i++) {
+            claims[i] = claim_new(1);
+            claims[i]->pid = i;
+            claims[i]->rank.priority = priorities[rand_r(&seed) % (1 + count % 8)];
+            claims[i]->rank.arrival_ns = draw_bits(&seed);
+            claims[i]->rank.id = draw_bits(&seed);
+        }
+        assert_int_equal(ranking_sort(claims, count), VRL_OK);
+        for (unsigned i = 1; i < count; i++) {
+            int order = rank_compare(&claims[i - 1]->rank, &claims[i]->rank);
+            assert_true(order < 0 || (order == 0 && claims[i - 1]->pid < claims[i]->pid));
+        }
+        for (unsigned i = 0; i < count; i++)
+            free(claims[i]);
+    }
+}
+
 int main(void)
 {
 #define TEST(test) cmocka_unit_test_setup_teardown(test, start_afresh, start_afresh)
@@ -206,6 +238,7 @@ int main(void)
         TEST(a_waiter_that_fits_goes_before_later_claims_but_not_before_priority),
         TEST(small_jobs_fill_gaps_until_the_first_waiter_runs_out_of_patience),
         TEST(only_the_first_waiter_is_protected),
+        TEST(claims_are_sorted_as_their_ranks_compare),
         TEST(a_silent_waiter_blocks_nobody),
         TEST(a_waiter_that_cannot_fit_beside_a_service_blocks_nobody),
         TEST(memory_on_its_way_back_does_not_cost_a_waiter_its_protection),

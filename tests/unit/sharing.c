@@ -236,12 +236,16 @@ static void dead_records_do_not_pile_up_while_there_is_room(void **state)
 {
     (void)state;
     vrl_ledger *ledger = open_ledger(GIB, 0);
-    for (int i = 0; i < 400; i++) {
-        if (fork() == 0)
-            _exit(try_bytes(ledger, 1, NULL));
-        wait(NULL);
+    for (size_t living = 0; living <= 600; living += 600) {
+        for (size_t i = 0; i < living; i++)
+            hold(ledger, 1);
+        for (int i = 0; i < 400; i++) {
+            if (fork() == 0)
+                _exit(try_bytes(ledger, 1, NULL));
+            wait(NULL);
+        }
+        assert_in_range(find_files("*", NULL), living + 1, living + 150);
     }
-    assert_in_range(find_files("*", NULL), 1, 150);
     vrl_ledger_close(ledger);
 }
 
