@@ -36,9 +36,11 @@ claim *claim_from_name(const claim_name *name, int64_t uid)
     self->expiry_ns = UINT64_MAX;
     self->uid = uid;
     self->is_damaged = true;
-    for (unsigned i = 0; i < name->count; i++)
-        self->cards[i] = (claim_card){
-            .key = name->keys[i], .budget_bytes = name->bytes, .outside_bytes = VRL_MAX_BYTES};
+    for (unsigned i = 0; i < name->count; i++) {
+        self->cards[i].key = name->keys[i];
+        self->cards[i].budget_bytes = name->bytes;
+        self->cards[i].outside_bytes = VRL_MAX_BYTES;
+    }
     return self;
 }
 

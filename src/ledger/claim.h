@@ -103,7 +103,7 @@ typedef struct claim_name {
     bool is_waiter;
     uint64_t bytes; /* a holder's largest budget, or the end of its range; a waiter's smallest */
     unsigned count;
-    uint32_t keys[MAX_CARDS];
+    uint32_t keys[MAX_CARDS]; /* those past `count` may be unset */
 } claim_name;
 
 /* All three return NULL when memory runs out. `cards` is a bit mask of those to keep. */

@@ -89,10 +89,12 @@ bool record_parse_field(const char **cursor, uint64_t highest, uint64_t *out)
     const char *at = *cursor;
     if (at[0] == '.' || (at[0] == '0' && at[1] != '.'))
         return false;
-    for (*out = 0; *at >= '0' && *at <= '9'; at++)
-        *out = add_or_max(mul_or_max(*out, 10), (uint64_t)(*at - '0'));
+    uint64_t value = 0;
+    for (; *at >= '0' && *at <= '9'; at++)
+        value = add_or_max(mul_or_max(value, 10), (uint64_t)(*at - '0'));
+    *out = value;
     *cursor = at + 1;
-    return *at == '.' && *out <= highest;
+    return *at == '.' && value <= highest;
 }
 
 bool record_parse_keys(const char *text, claim_name *out)
@@ -101,9 +103,11 @@ bool record_parse_keys(const char *text, claim_name *out)
     if (text[length] || length == 0 || length % KEY_DIGITS || length / KEY_DIGITS > MAX_CARDS)
         return false;
     out->count = (unsigned)(length / KEY_DIGITS);
+    uint32_t key = 0;
     for (size_t i = 0; i < length; i++) {
         uint32_t digit = (uint32_t)(text[i] <= '9' ? text[i] - '0' : text[i] - 'a' + 10);
-        out->keys[i / KEY_DIGITS] = out->keys[i / KEY_DIGITS] << 4 | digit;
+        key = key << 4 | digit; /* the digits of the key before fall off the top */
+        out->keys[i / KEY_DIGITS] = key;
     }
     return true;
 }
@@ -113,7 +117,7 @@ bool record_name_parse(const char *text, claim_name *out)
     bool is_waiter = record_name_starts(text, RECORD_WAITER_PREFIX);
     if (!is_waiter && !record_name_starts(text, RECORD_HOLDER_PREFIX))
         return false;
-    *out = (claim_name){.is_waiter = is_waiter};
+    out->is_waiter = is_waiter;
     text = strchr(text, '.') + 1;
     if (!record_parse_field(&text, MAX_ID, &out->rank.id))
         return false;
