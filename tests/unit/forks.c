@@ -19,8 +19,8 @@
 #define MOST_FORKS 2000
 #define HANG_SECONDS 60
 
-/* AddressSanitizer's malloc, unlike the C library's, may be left locked in such a child. */
-#ifdef __SANITIZE_ADDRESS__
+/* A sanitizer's malloc, unlike the C library's, may be left locked in such a child. */
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
 #define CHILD_MAY_ALLOCATE false
 #else
 #define CHILD_MAY_ALLOCATE true
@@ -136,6 +136,8 @@ static void children_hang_on_no_lock_and_keep_nothing_of_a_dead_holder(void **st
     (void)state;
     int life[2];
     int status;
+    if (!CHILD_MAY_ALLOCATE)
+        print_message("Skipped under a sanitizer: the children's calls of the library.\n");
     write_settings("reserve_factor = 1\n");
     assert_true(pipe(life) == 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
     pid_t holder = fork();
@@ -144,7 +146,9 @@ static void children_hang_on_no_lock_and_keep_nothing_of_a_dead_holder(void **st
         hold_in_three_threads(life[0]);
     }
     assert_int_equal(waitpid(holder, &status, 0), holder);
-    assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
+        fail_msg("a fork or its child hung for %d s", HANG_SECONDS);
+    assert_int_equal(status, W_EXITCODE(0, SIGKILL));
 
     int folder_fd = open(ledger_folder, O_RDONLY | O_CLOEXEC);
     assert_int_equal(flock(folder_fd, LOCK_EX | LOCK_NB), 0);
