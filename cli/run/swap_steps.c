@@ -1,5 +1,7 @@
 #include "run/swap_steps.h"
 
+#include "run/quiesce.h"
+
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -209,11 +211,7 @@ vrl_hindrance parking_park(swap_controller *self, bool must_be_idle)
         self->hindrance == VRL_HINDRANCE_HOST_RAM || self->hindrance == VRL_HINDRANCE_TURNS;
     vrl_hindrance hindrance = lacked_ram && !is_asked ? check_host_ram(self) : VRL_HINDRANCE_NONE;
     if (!hindrance)
-        hindrance = clients_order(
-            &self->clients,
-            (control_message){.kind = CONTROL_SHUT,
-                              .worked_ns = must_be_idle ? self->clients.worked_ns : 0},
-            CLIENT_PATIENCE_NS);
+        hindrance = quiesce_job(&self->clients, must_be_idle);
     if (!hindrance)
         hindrance = check_shut_job(self);
     if (!hindrance)

@@ -3,13 +3,12 @@
 #include "account.h"
 #include "dispatch/gate/gate.h"
 #include "parking.h"
+#include "quiesce.h"
 
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "swap/captures.h"
-#include "swap/contexts.h"
 #include "swap/linear.h"
 #include "swap/swap.h"
 
@@ -19,7 +18,6 @@
 
 /* A job that has called nothing for a while has either ended its work, or is in a long kernel. */
 #define IDLE_REST_NS (250 * MILLISECOND)
-#define POLL_NS (100 * MICROSECOND)
 
 static pthread_mutex_t order_mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool is_exiting;
@@ -94,51 +92,13 @@ static void note_work(control_message *report)
         report->worked_ns = clock_now_ns();
 }
 
-static bool is_capturing(void)
-{
-    if (!captures_block())
-        return true;
-    captures_unblock();
-    return false;
-}
-
-static vrl_status shut_between_captures(gate_state before, uint64_t deadline_ns)
-{
-    for (; clock_now_ns() < deadline_ns; clock_sleep(POLL_NS)) {
-        if (is_capturing())
-            continue;
-        gate_set(GATE_SHUT);
-        if (!gate_drain(deadline_ns))
-            return FAIL(VRL_E_TIMEOUT, "a call to the driver did not return");
-        if (!is_capturing())
-            return VRL_OK;
-        gate_set(before);
-    }
-    return FAIL(VRL_E_TIMEOUT, "a graph capture did not end");
-}
-
-/* Shuts the gate, and waits for the calls inside and for the cards. If it fails, the gate is as it
- * was. */
-static vrl_status quiesce(uint64_t timeout_ns)
-{
-    gate_state before = gate_read();
-    uint64_t deadline_ns = clock_now_ns() + timeout_ns;
-    vrl_status status = shut_between_captures(before, deadline_ns);
-    if (status == VRL_OK)
-        status = contexts_wait(deadline_ns);
-    if (status == VRL_E_TIMEOUT)
-        error_set("%s in %s", vrl_error_message(), DURATION_TEXT(timeout_ns));
-    if (status != VRL_OK)
-        gate_set(before);
-    return status;
-}
-
 static vrl_status shut(uint64_t idle_since_ns, control_message *report)
 {
     if (is_exiting && gate_read() == GATE_OPEN)
         return FAIL(VRL_E_TIMEOUT, "one of its processes is ending");
-    vrl_status status =
-        gate_read() == GATE_SHUT ? VRL_OK : quiesce(idle_since_ns ? IDLE_REST_NS : CONTROL_REST_NS);
+    vrl_status status = gate_read() == GATE_SHUT
+                            ? VRL_OK
+                            : quiesce_process(idle_since_ns ? IDLE_REST_NS : CONTROL_REST_NS);
     note_work(report);
     if (status == VRL_E_TIMEOUT)
         report->worked_ns = clock_now_ns();

@@ -12,11 +12,12 @@
 #define UNIT_BYTES 512
 #define PAGE_UNITS (PAGE_BYTES / UNIT_BYTES)
 
-/* One reservation with one segment in it: a large allocation, or a page of small ones. */
+/* One reservation and its segments: a large allocation, or a page of small ones. */
 typedef struct chunk {
     tree_node node;
     cu_address start;
     uint64_t bytes;
+    uint64_t mapped_bytes;
     cu_context context;
     cu_device device;
     bool is_shared;
@@ -74,18 +75,27 @@ static cu_result allow_with_peers(const chunk *self)
     return result;
 }
 
-static cu_result back(const chunk *self)
+static cu_result add_segment(chunk *self)
 {
     cu_segment_options options = options_for(self->device);
+    uint64_t bytes = min_u64(self->bytes - self->mapped_bytes, PIECE_BYTES);
     cu_segment handle;
-    cu_result result = vmm_create_internal(&handle, self->bytes, &options);
+    cu_result result = vmm_create_internal(&handle, bytes, &options);
     if (result != CU_OK)
         return result;
-    result = vmm_map(self->start, self->bytes, 0, handle, 0);
-    if (result == CU_OK && (result = allow_with_peers(self)) != CU_OK)
-        (void)vmm_unmap(self->start, self->bytes);
+    result = vmm_map(self->start + self->mapped_bytes, bytes, 0, handle, 0);
+    self->mapped_bytes += result == CU_OK ? bytes : 0;
     (void)vmm_release(handle);
     return result;
+}
+
+/* In segments of one piece each, so that a part of a large allocation can be swapped. */
+static cu_result back(chunk *self)
+{
+    cu_result result = CU_OK;
+    while (result == CU_OK && self->mapped_bytes < self->bytes)
+        result = add_segment(self);
+    return result == CU_OK ? allow_with_peers(self) : result;
 }
 
 static void close_chunk(chunk *self)
@@ -96,7 +106,8 @@ static void close_chunk(chunk *self)
     if (self->is_shared)
         *link = self->next_shared;
     tree_remove(&chunks, &self->node);
-    (void)vmm_unmap(self->start, self->bytes);
+    if (self->mapped_bytes)
+        (void)vmm_unmap(self->start, self->mapped_bytes);
     (void)DRIVER(cuMemAddressFree, self->start, self->bytes);
     free(self);
 }

@@ -7,10 +7,13 @@
 #ifndef VRL_VMM_PROCESS_H
 #define VRL_VMM_PROCESS_H
 
+#include "base/arith.h"
 #include "vmm/stays.h"
 #include "vmm/table.h"
 
 #define MAX_ORDINALS 64
+/* Swapping compares, stores and copies a segment in pieces of at most this size. */
+#define PIECE_BYTES (64 * MIB)
 
 /* The driver's own functions. The preload sets this once, before any call that needs them. */
 extern const cuda_api *_Atomic vmm_driver __attribute__((visibility("hidden")));
