@@ -72,21 +72,22 @@ class StreamRefs:
         self._heap = heap
         self._by_handle: weakref.WeakValueDictionary[int, StreamRef] = weakref.WeakValueDictionary()
         self._recent: deque[StreamRef] = deque(maxlen=_MAX_RECENT)
-        # Finding out that a stream is foreign is too slow to repeat at each allocation.
-        self._last_foreign: tuple[weakref.ref[Stream], StreamRef] | None = None
+        # Finding out that a stream is foreign is too slow to repeat at each allocation. It
+        # is known by id, since PyTorch's streams leave weak references dangling. Another object
+        # with that id, type and handle only takes the foreign streams' slower path.
+        self._last_foreign: tuple[tuple[int, type], StreamRef] | None = None
 
     def of(self, stream: Stream, handle: int) -> StreamRef:
         if handle <= _PER_THREAD:
             return _DEFAULTS[handle]
         last = self._last_foreign
-        if last and last[1].handle == handle and last[0]() is stream:
+        if last and last[1].handle == handle and last[0] == (id(stream), type(stream)):
             return last[1]
         stream_ref = self._by_handle.get(handle)
         if stream_ref is None:
             if not _keeps_its_stream(stream):
                 stream_ref = StreamRef(handle)
-                if type(stream).__weakrefoffset__:
-                    self._last_foreign = (weakref.ref(stream), stream_ref)
+                self._last_foreign = ((id(stream), type(stream)), stream_ref)
                 return stream_ref
             self._last_foreign = None
             stream_ref = StreamRef(handle, _native.heap_hold_stream(self._heap, handle, stream))

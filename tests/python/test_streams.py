@@ -66,6 +66,7 @@ assert refs.of(foreign, own.ptr).is_foreign and refs.of(foreign, own.ptr).is_for
 assert not refs.of(own, own.ptr).is_foreign and not refs.of(foreign, own.ptr).is_foreign
 other = Wrapper(create())
 assert refs.of(other, other.ptr).is_foreign
+assert weakref.getweakrefcount(other) == 0  # PyTorch's streams would leave one dangling
 gone = weakref.ref(other)
 del other
 assert gone() is None
