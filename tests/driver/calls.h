@@ -46,6 +46,9 @@ unsigned fake_failed_unmaps(void);
 /* How many calls have taken the driver's lock so far. */
 unsigned fake_calls(void);
 
+/* As an illegal address in a kernel does, to all contexts on the current one's card. */
+void fake_kill_context(void);
+
 uint64_t fake_pinned_bytes(void);
 
 /* Whether `device` could read and write these mapped addresses. */
