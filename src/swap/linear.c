@@ -14,7 +14,6 @@
 
 /* One reservation and its segments: a large allocation, or a page of small ones. */
 typedef struct chunk {
-    tree_node node;
     cu_address start;
     uint64_t bytes;
     uint64_t mapped_bytes;
@@ -27,16 +26,25 @@ typedef struct chunk {
     uint16_t units[]; /* if it is shared: the length of the allocation that starts at each, or 0 */
 } chunk;
 
+typedef struct block {
+    tree_node node;
+    allocation_info info;
+    chunk *chunk;
+} block;
+
 /* Taken before the table's. It is not held while waiting for the card. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static tree chunks; /* by end */
+static tree blocks; /* by end */
 static chunk *shared_chunks;
 /* Freed during a capture, when nobody may wait for the work that still uses them. */
 static ARRAY(cu_address) postponed;
 
 static cu_segment_options options_for(cu_device device)
 {
+    int can_export = 0;
+    (void)DRIVER(cuDeviceGetAttribute, &can_export, CU_ATTRIBUTE_SHARES_DESCRIPTORS, device);
     return (cu_segment_options){.type = CU_ALLOCATION_PINNED,
+                                .share_as = can_export ? CU_SHARE_AS_DESCRIPTOR : 0,
                                 .location = {CU_LOCATION_DEVICE, device}};
 }
 
@@ -105,7 +113,6 @@ static void close_chunk(chunk *self)
         link = &(*link)->next_shared;
     if (self->is_shared)
         *link = self->next_shared;
-    tree_remove(&chunks, &self->node);
     if (self->mapped_bytes)
         (void)vmm_unmap(self->start, self->mapped_bytes);
     (void)DRIVER(cuMemAddressFree, self->start, self->bytes);
@@ -126,7 +133,6 @@ static cu_result open_chunk(cu_context context, cu_device device, uint64_t bytes
         free(self);
         return result;
     }
-    tree_add(&chunks, &self->node, (tree_key){self->start + self->bytes, 0});
     result = back(self);
     if (result != CU_OK) {
         close_chunk(self);
@@ -160,59 +166,54 @@ static cu_address place_in(chunk *self, unsigned units)
     return 0;
 }
 
-static cu_result place(cu_context context, cu_device device, uint64_t bytes, cu_address *out)
+/* Sets its start and its chunk. */
+static cu_result place(block *self)
 {
-    unsigned units = bytes < PAGE_BYTES ? (unsigned)(round_up(bytes, UNIT_BYTES) / UNIT_BYTES) : 0;
-    for (chunk *each = shared_chunks; units && each; each = each->next_shared)
-        if (each->context == context && (*out = place_in(each, units)))
+    allocation_info *info = &self->info;
+    unsigned units =
+        info->bytes < PAGE_BYTES ? (unsigned)(round_up(info->bytes, UNIT_BYTES) / UNIT_BYTES) : 0;
+    for (self->chunk = shared_chunks; units && self->chunk; self->chunk = self->chunk->next_shared)
+        if (self->chunk->context == info->context && (info->start = place_in(self->chunk, units)))
             return CU_OK;
-    chunk *fresh = NULL;
-    cu_result result = open_chunk(context, device, bytes, &fresh);
-    *out = !fresh ? 0 : units ? place_in(fresh, units) : fresh->start;
+    cu_result result = open_chunk(info->context, info->device, info->bytes, &self->chunk);
+    if (result == CU_OK)
+        info->start = units ? place_in(self->chunk, units) : self->chunk->start;
     return result;
 }
 
 /* The first one that ends after the address, or NULL. */
-static chunk *chunk_from(cu_address address)
+static block *block_from(cu_address address)
 {
-    return (chunk *)tree_from(&chunks, (tree_key){address, 1});
+    return (block *)tree_from(&blocks, (tree_key){address, 1});
 }
 
-static chunk *chunk_containing(cu_address address)
+/* NULL unless one starts there. */
+static block *block_at(cu_address address)
 {
-    chunk *self = chunk_from(address);
-    return self && self->start <= address ? self : NULL;
+    block *self = block_from(address);
+    return self && self->info.start == address ? self : NULL;
 }
 
-/* NULL unless an allocation starts there. */
-static chunk *chunk_of_allocation(cu_address address)
+static void free_block(block *self)
 {
-    chunk *self = chunk_containing(address);
-    uint64_t offset = self ? address - self->start : 0;
-    return self && (self->is_shared ? offset % UNIT_BYTES == 0 && self->units[offset / UNIT_BYTES]
-                                    : offset == 0)
-               ? self
-               : NULL;
-}
-
-static void free_allocation(cu_address address)
-{
-    chunk *self = chunk_of_allocation(address);
-    if (self && self->is_shared) {
-        uint16_t *units = &self->units[(address - self->start) / UNIT_BYTES];
-        self->used_units -= *units;
-        self->refused_units = *units = 0;
+    chunk *home = self->chunk;
+    if (home->is_shared) {
+        uint16_t *units = &home->units[(self->info.start - home->start) / UNIT_BYTES];
+        home->used_units -= *units;
+        home->refused_units = *units = 0;
     }
-    if (self && !self->used_units)
-        close_chunk(self);
+    if (!home->used_units)
+        close_chunk(home);
+    tree_remove(&blocks, &self->node);
+    free(self);
 }
 
 /* As the driver's own free does, it first waits for the context's work. */
 static cu_result wait_and_free(cu_address address)
 {
     pthread_mutex_lock(&mutex);
-    const chunk *self = chunk_of_allocation(address);
-    cu_context context = self ? self->context : NULL;
+    const block *self = block_at(address);
+    cu_context context = self ? self->info.context : NULL;
     pthread_mutex_unlock(&mutex);
     cu_result result = context ? DRIVER(cuCtxPushCurrent_v2, context) : CU_E_INVALID_VALUE;
     if (result != CU_OK)
@@ -220,8 +221,8 @@ static cu_result wait_and_free(cu_address address)
     result = DRIVER(cuCtxSynchronize, );
     (void)DRIVER(cuCtxPopCurrent_v2, &context);
     pthread_mutex_lock(&mutex);
-    if (result == CU_OK)
-        free_allocation(address);
+    if (result == CU_OK && block_at(address))
+        free_block(block_at(address));
     pthread_mutex_unlock(&mutex);
     return result;
 }
@@ -241,9 +242,18 @@ cu_result linear_alloc(cu_address *address, size_t bytes)
     if (!address || !bytes || bytes > VRL_MAX_BYTES || DRIVER(cuCtxGetCurrent, &context) != CU_OK ||
         DRIVER(cuCtxGetDevice, &device) != CU_OK || !can_map(device))
         return DRIVER(cuMemAlloc_v2, address, bytes);
+    block *added = malloc(sizeof *added);
+    if (!added)
+        return CU_E_OUT_OF_MEMORY;
+    *added = (block){.info = {0, bytes, device, context, allocation_new_id(), NULL}};
     int mode = cuda_relax(vmm_driver);
     pthread_mutex_lock(&mutex);
-    cu_result result = place(context, device, bytes, address);
+    cu_result result = place(added);
+    *address = added->info.start;
+    if (result == CU_OK)
+        tree_add(&blocks, &added->node, (tree_key){*address + bytes, 0});
+    else
+        free(added);
     pthread_mutex_unlock(&mutex);
     cuda_restore(vmm_driver, mode, VRL_OK);
     return result;
@@ -259,18 +269,26 @@ cu_result linear_alloc_pitch(cu_address *address, size_t *pitch, size_t width_by
     return linear_alloc(address, mul_or_max(*pitch, height));
 }
 
-static bool is_ours(cu_address address)
+bool linear_find(cu_address address, allocation_info *out)
 {
     pthread_mutex_lock(&mutex);
-    bool is_found = chunk_containing(address);
+    const block *found = block_from(address);
+    bool is_found = found && found->info.start <= address;
+    if (is_found)
+        *out = found->info;
     pthread_mutex_unlock(&mutex);
     return is_found;
+}
+
+static bool is_ours(cu_address address)
+{
+    return linear_find(address, &(allocation_info){0});
 }
 
 static cu_result postpone(cu_address address)
 {
     pthread_mutex_lock(&mutex);
-    cu_result result = !chunk_of_allocation(address)     ? CU_E_INVALID_VALUE
+    cu_result result = !block_at(address)                ? CU_E_INVALID_VALUE
                        : ARRAY_PUSH(&postponed, address) ? CU_OK
                                                          : CU_E_OUT_OF_MEMORY;
     pthread_mutex_unlock(&mutex);
@@ -315,13 +333,13 @@ uint64_t linear_unused_bytes(cu_device device)
 void linear_drop_context(cu_context context)
 {
     pthread_mutex_lock(&mutex);
-    for (chunk *each = chunk_from(0), *next; each; each = next) {
-        next = chunk_from(each->start + each->bytes);
-        if (each->context == context)
-            close_chunk(each);
+    for (block *each = block_from(0), *next; each; each = next) {
+        next = block_from(each->info.start + each->info.bytes);
+        if (each->info.context == context)
+            free_block(each);
     }
     for (size_t i = postponed.count; i-- > 0;)
-        if (!chunk_of_allocation(postponed.items[i]))
+        if (!block_at(postponed.items[i]))
             postponed.items[i] = postponed.items[--postponed.count];
     pthread_mutex_unlock(&mutex);
 }
@@ -329,7 +347,7 @@ void linear_drop_context(cu_context context)
 void linear_reset_in_child(void)
 {
     pthread_mutex_init(&mutex, NULL);
-    chunks = (tree){0};
+    blocks = (tree){0};
     shared_chunks = NULL;
     postponed.count = 0;
 }

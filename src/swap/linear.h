@@ -2,7 +2,7 @@
 #ifndef VRL_SWAP_LINEAR_H
 #define VRL_SWAP_LINEAR_H
 
-#include "device/cuda/api.h"
+#include "swap/allocation.h"
 
 /* As the driver's calls. On a card that cannot map memory they are the driver's. */
 cu_result linear_alloc(cu_address *address, size_t bytes);
@@ -10,6 +10,9 @@ cu_result linear_alloc_pitch(cu_address *address, size_t *pitch, size_t width_by
                              unsigned element_bytes);
 cu_result linear_free(cu_address address);
 cu_result linear_free_async(cu_address address, cu_stream stream);
+
+/* A source for allocation_find(). */
+bool linear_find(cu_address address, allocation_info *out);
 
 /* After a capture: makes the frees that had to wait for its end. */
 void linear_free_postponed(void);

@@ -9,6 +9,7 @@
 #define DEFAULT_STACK_BYTES 1024
 #define RESIDENT_THREADS (UINT64_C(132) * 2048)
 #define MAX_CONTEXT_DEPTH 16
+#define CU_E_ILLEGAL_ADDRESS 700
 
 struct cu_module_object {
     int card;
@@ -27,6 +28,7 @@ static _Atomic unsigned failed_unmaps;
 static _Atomic unsigned calls;
 static bool fails_any;
 static pthread_t spared_thread;
+static bool is_dead[FAKE_MAX_CARDS];
 
 void *fake_new(size_t bytes)
 {
@@ -46,6 +48,24 @@ int fake_card(cu_device device)
     return device >= 0 && device < visible_count ? visible[device] : -1;
 }
 
+void fake_kill_context(void)
+{
+    pthread_mutex_lock(&fake_mutex);
+    is_dead[fake_context()->card] = true;
+    pthread_mutex_unlock(&fake_mutex);
+}
+
+static bool works_when_dead(const char *name)
+{
+    static const char *const prefixes[] = {
+        "cuCtxDestroy", "cuCtxGetCurrent",  "cuCtxGetDevice", "cuCtxPop",   "cuCtxPush",
+        "cuDevice",     "cuMemAddressFree", "cuMemRelease",   "cuMemUnmap", "cuThreadExchange"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
 cu_result fake_enter(const char *name, unsigned needs)
 {
     pthread_mutex_lock(&fake_mutex);
@@ -54,6 +74,8 @@ cu_result fake_enter(const char *name, unsigned needs)
         return CU_E_NOT_INITIALIZED;
     if (needs & NEEDS_CONTEXT && !fake_context())
         return CU_E_INVALID_CONTEXT;
+    if (fake_context() && is_dead[fake_context()->card] && !works_when_dead(name))
+        return CU_E_ILLEGAL_ADDRESS;
     if (needs & UNSAFE_IN_CAPTURE && captures_break())
         return CU_E_CAPTURE_UNSUPPORTED;
     bool may_fail =
@@ -195,7 +217,8 @@ cu_result cuDeviceGetAttribute(int *value, int attribute, cu_device device)
     ENTER_DEVICE(device);
     *value = attribute == CU_ATTRIBUTE_INTEGRATED ? hardware_is_unified()
                                                   : !getenv("FAKE_GPU_NO_VIRTUAL_MEMORY");
-    return attribute == CU_ATTRIBUTE_INTEGRATED || attribute == CU_ATTRIBUTE_VIRTUAL_MEMORY
+    return attribute == CU_ATTRIBUTE_INTEGRATED || attribute == CU_ATTRIBUTE_VIRTUAL_MEMORY ||
+                   attribute == CU_ATTRIBUTE_SHARES_DESCRIPTORS
                ? CU_OK
                : CU_E_INVALID_VALUE;
 }

@@ -1,0 +1,27 @@
+#include "swap/allocation.h"
+
+#include "base/arith.h"
+#include "swap/linear.h"
+
+#include <stdatomic.h>
+
+/* The driver counts its own from 1. */
+#define FIRST_ID (UINT64_C(1) << 48)
+
+static bool (*const sources[])(cu_address, allocation_info *) = {
+    linear_find,
+};
+
+bool allocation_find(cu_address address, allocation_info *out)
+{
+    for (size_t i = 0; i < COUNT_OF(sources); i++)
+        if (sources[i](address, out))
+            return true;
+    return false;
+}
+
+uint64_t allocation_new_id(void)
+{
+    static _Atomic uint64_t next_id = FIRST_ID;
+    return next_id++;
+}
