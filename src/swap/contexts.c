@@ -21,6 +21,7 @@ typedef struct known_context {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static ARRAY(known_context) contexts; /* other than the primary ones */
+static _Atomic uint64_t dead_cards;   /* a bit each */
 
 static cu_result note_context(cu_result result, const cu_context *context, cu_device device)
 {
@@ -111,7 +112,19 @@ static void *synchronize(void *argument)
     return NULL;
 }
 
-static vrl_status wait_for_context(known_context which, uint64_t deadline_ns)
+/* The errors after which, as cuda.h says, any further work returns the same one. */
+static bool is_sticky(cu_result result)
+{
+    static const cu_result sticky[] = {226, 700, 702, 710, 714, 715, 716,
+                                       717, 718, 719, 721, 810, 911};
+    for (size_t i = 0; i < COUNT_OF(sticky); i++)
+        if (result == sticky[i])
+            return true;
+    return false;
+}
+
+/* `cards` has a bit for each card with a live context, and then for each with a dead one. */
+static vrl_status wait_for_context(known_context which, uint64_t deadline_ns, uint64_t cards[2])
 {
     waiter *self = malloc(sizeof *self);
     if (!self)
@@ -127,8 +140,12 @@ static vrl_status wait_for_context(known_context which, uint64_t deadline_ns)
     pthread_detach(thread);
     while (!self->is_done && clock_now_ns() < deadline_ns)
         clock_sleep(POLL_NS);
-    vrl_status status = self->is_done ? cuda_check(vmm_driver, self->result, "waiting for the card")
-                                      : FAIL(VRL_E_TIMEOUT, "its work on the card did not end");
+    bool is_done = self->is_done;
+    bool is_dead = is_done && is_sticky(self->result);
+    cards[is_dead] |= UINT64_C(1) << which.device % MAX_ORDINALS;
+    vrl_status status = is_dead   ? VRL_OK
+                        : is_done ? cuda_check(vmm_driver, self->result, "waiting for the card")
+                                  : FAIL(VRL_E_TIMEOUT, "its work on the card did not end");
     waiter_drop(self);
     return status;
 }
@@ -136,22 +153,30 @@ static vrl_status wait_for_context(known_context which, uint64_t deadline_ns)
 vrl_status contexts_wait(uint64_t deadline_ns)
 {
     vrl_status status = VRL_OK;
+    uint64_t cards[2] = {0};
     int count = 0;
     (void)DRIVER(cuDeviceGetCount, &count);
     for (cu_device device = 0; device < count && status == VRL_OK; device++) {
         unsigned flags;
         int is_active = 0;
         if (DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &is_active) == CU_OK && is_active)
-            status = wait_for_context((known_context){NULL, device}, deadline_ns);
+            status = wait_for_context((known_context){NULL, device}, deadline_ns, cards);
     }
     known_context each;
     for (size_t i = 0; status == VRL_OK && (each = context_at(i)).context; i++)
-        status = wait_for_context(each, deadline_ns);
+        status = wait_for_context(each, deadline_ns, cards);
+    dead_cards = status == VRL_OK ? cards[true] & ~cards[false] : 0;
     return status;
+}
+
+bool contexts_is_dead(cu_device card)
+{
+    return (unsigned)card < MAX_ORDINALS && dead_cards >> card & 1;
 }
 
 void contexts_reset_in_child(void)
 {
     pthread_mutex_init(&mutex, NULL);
     contexts.count = 0;
+    dead_cards = 0;
 }

@@ -4,6 +4,7 @@
 
 #include "device/cuda/api.h"
 
+#include <stdbool.h>
 #include <vramlet/base.h>
 
 /* As the driver's calls. */
@@ -21,6 +22,10 @@ cu_context contexts_find_on(cu_device device);
 /* Waits for the work of all, the primary ones included. No capture may be under way.
  * VRL_E_TIMEOUT, VRL_E_DRIVER, VRL_E_SYSTEM, VRL_E_HOST_OOM. */
 vrl_status contexts_wait(uint64_t deadline_ns);
+
+/* Whether the latest wait found all of that card's contexts dead, as after an illegal address. Such
+ * a wait succeeds: no work is in flight, and none can read the memory again. Thread-safe. */
+bool contexts_is_dead(cu_device card);
 
 void contexts_reset_in_child(void);
 

@@ -228,7 +228,7 @@ static int act(const char *verb, const char *word, const uint64_t numbers[3])
         return clearenv();
     if (strcmp(verb, "setuid") == 0)
         return setuid((uid_t)strtoul(word, NULL, 10));
-    return strcmp(verb, "pid") == 0 ? getpid() : contents_act(verb, word, numbers);
+    return strcmp(verb, "pid") == 0 ? getpid() : kernels_act(verb, word, numbers);
 }
 
 int main(int argc, char **argv)
