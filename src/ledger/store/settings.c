@@ -18,11 +18,14 @@
 #define DEFAULT_PATH "/etc/vramlet.conf"
 #define MAX_FILE_BYTES (64 * KIB)
 #define FORMAT_VERSION 1
+#define COMMENT_MARKS "#;\x1a"
 
 settings settings_default(void)
 {
-    return (settings){
-        .quota_ppm = WHOLE_PPM, .patience_ns = 10 * MINUTE, .max_priority = VRL_MAX_PRIORITY};
+    return (settings){.quota_ppm = WHOLE_PPM,
+                      .patience_ns = 10 * MINUTE,
+                      .max_priority = VRL_MAX_PRIORITY,
+                      .swap_limit_bytes = SWAP_LIMIT_DEFAULT};
 }
 
 static vrl_status check_version(const char *value)
@@ -32,6 +35,24 @@ static vrl_status check_version(const char *value)
         return VRL_OK;
     return FAIL(VRL_E_INVALID, "vramlet %s reads version %d, not \"%.64s\"", VRL_VERSION,
                 FORMAT_VERSION, value);
+}
+
+/* Each job has a working folder and a home of its own, so a path may depend on neither. */
+static vrl_status parse_folder(const char *value, char out[PATH_MAX])
+{
+    if (value[0] != '/')
+        return FAIL(VRL_E_INVALID, "\"%.64s\" is not a full path, which starts with /", value);
+    if (strlen(value) >= PATH_MAX)
+        return FAIL(VRL_E_INVALID, "a path has at most %d bytes", PATH_MAX - 1);
+    memset(out, 0, PATH_MAX);
+    text_copy(out, PATH_MAX, value);
+    return VRL_OK;
+}
+
+/* Only 0 needs no unit. */
+static vrl_status parse_limit(const char *value, uint64_t *out_bytes)
+{
+    return vrl_size_parse(strcmp(value, "0") == 0 ? "0B" : value, 0, out_bytes);
 }
 
 static vrl_status apply(const char *key, const char *value, settings *out)
@@ -44,10 +65,14 @@ static vrl_status apply(const char *key, const char *value, settings *out)
         return vrl_duration_parse(value, &out->patience_ns);
     if (strcasecmp(key, "max_priority") == 0)
         return integer_parse(value, 0, VRL_MAX_PRIORITY, &out->max_priority);
+    if (strcasecmp(key, "swap_dir") == 0)
+        return parse_folder(value, out->swap_dir);
+    if (strcasecmp(key, "swap_limit") == 0)
+        return parse_limit(value, &out->swap_limit_bytes);
     if (strcasecmp(key, "version") == 0)
         return check_version(value);
-    return FAIL(VRL_E_INVALID,
-                "no such setting; there are reserve_factor, patience, user_quota and max_priority");
+    return FAIL(VRL_E_INVALID, "no such setting; there are reserve_factor, patience, user_quota, "
+                               "max_priority, swap_dir and swap_limit");
 }
 
 static char *unquote(char *value)
@@ -59,9 +84,29 @@ static char *unquote(char *value)
     return value + 1;
 }
 
+/* A path may hold a comment's mark. It does in quotes, and with no blank before the mark it might.
+ */
+static vrl_status cut_comment(char *line)
+{
+    size_t end = strcspn(line, "=" COMMENT_MARKS);
+    if (line[end] == '=') {
+        const char *value = text_skip_blanks(line + end + 1);
+        const char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
+        end = (size_t)((closing ? closing : value) - line);
+        end += strcspn(line + end, COMMENT_MARKS);
+        if (*value == '/' && !strchr(" \t", line[end - 1]) &&
+            line[end + strspn(line + end, COMMENT_MARKS " \t")])
+            return FAIL(VRL_E_INVALID,
+                        "put a path with \"%c\" in quotes, or a blank before a comment", line[end]);
+    }
+    line[end] = '\0';
+    return VRL_OK;
+}
+
 static vrl_status parse_line(char *line, settings *out)
 {
-    line[strcspn(line, "#;\x1a")] = '\0';
+    if (cut_comment(line) != VRL_OK)
+        return VRL_E_INVALID;
     char *value = text_trim(line);
     if (!*value)
         return VRL_OK;

@@ -4,11 +4,17 @@
 
 #include <vramlet/base.h>
 
+#include <limits.h>
+
+#define SWAP_LIMIT_DEFAULT UINT64_MAX /* by the disk's free space */
+
 typedef struct settings {
     uint64_t reserve_ppm; /* 0: by the kind of device */
     uint64_t quota_ppm;
     uint64_t patience_ns;
     int64_t max_priority;
+    uint64_t swap_limit_bytes;
+    char swap_dir[PATH_MAX]; /* empty: the default */
 } settings;
 
 settings settings_default(void);
