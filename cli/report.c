@@ -61,7 +61,7 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device)
     bool is_measured = shown->flags & VRL_RESERVATION_ACTUAL_KNOWN;
     /* clang-format off */
     return json_pack("{sI so so sI sI ss so so so sb so so so so so so so sb "
-                     "sb sb sb sb sb so so so si so so ss? sb sb so ss? so so s[]}",
+                     "sb sb sb sb sb so so so si so so ss? sb sb so so so so ss? so so s[]}",
         "id", (json_int_t)shown->id,
         "task", json_text(shown->task),
         "user", json_text(shown->user),
@@ -95,6 +95,9 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device)
         "parkable", (int)(shown->flags & VRL_RESERVATION_PARKABLE),
         "waking", (int)(shown->flags & VRL_RESERVATION_WAKING),
         "parked_bytes", json_bytes(shown->parked_bytes),
+        "swapped_bytes", json_bytes(shown->swapped_bytes),
+        "disk_bytes", json_bytes(shown->disk_bytes),
+        "immovable_bytes", json_bytes(shown->immovable_bytes),
         "hindrance", hindrances[shown->hindrance],
         "deficit_bytes", json_bytes(shown->deficit_bytes),
         "notes", report_notes(shown, device),

@@ -3,6 +3,8 @@
 
 #include "json.h"
 
+#include "swap_words.h"
+
 #include "base/text.h"
 #include "base/units.h"
 
@@ -50,15 +52,24 @@ static void note_parking(json_t **notes, const vrl_reservation *entry)
         [VRL_HINDRANCE_ESCAPED] = "cannot park: a process has no gate",
         [VRL_HINDRANCE_FAILED] = "could not park: the driver or the system failed",
     };
-    if (entry->state == VRL_LEASE_PARKED)
-        note(notes, "%s in host RAM%s", SIZE_TEXT(entry->parked_bytes),
+    char text[NOTE_BYTES] = "";
+    if (entry->state == VRL_LEASE_PARKED) {
+        words_for_swapped(entry->swapped_bytes, entry->parked_bytes, entry->disk_bytes, "", text,
+                          sizeof text);
+        note(notes, "%s%s", text,
              entry->flags & VRL_RESERVATION_PARKED_BY_HAND ? ", until woken" : "");
-    else if (entry->hindrance)
+    }
+    if (entry->hindrance)
         note(notes, "%s", hindrances[entry->hindrance]);
     else if (entry->flags & VRL_RESERVATION_WAKING)
         note(notes, "to wake");
-    else if (entry->flags & VRL_RESERVATION_PARKABLE)
+    else if (entry->flags & VRL_RESERVATION_PARKABLE && entry->state != VRL_LEASE_PARKED)
         note(notes, entry->flags & VRL_RESERVATION_IDLE ? "idle, parkable" : "parkable");
+    if (entry->immovable_bytes) {
+        *text = '\0';
+        words_for_immovable(entry->immovable_bytes, entry->immovable_reasons, text, sizeof text);
+        note(notes, "%s", text);
+    }
 }
 
 /* For a note with other people's text in it. */

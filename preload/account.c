@@ -176,6 +176,8 @@ static uint64_t without_deferred(const account *self, uint64_t overhead)
 
 static uint64_t measure_overhead(account *self)
 {
+    if (parking_is_moving())
+        return self->overhead_bytes;
     refresh_all(NULL);
     unsigned contexts = count_contexts(self);
     uint64_t began_ns = clock_now_ns();

@@ -149,14 +149,16 @@ static bool raise_to(const job_cards *all, job_card held, uint64_t bytes, headro
 }
 
 /* A program that asks while it is parked must see what it would see awake. */
-static uint64_t parked_bytes_of(job_card held, bool *is_parked)
+static uint64_t parked_bytes_of(job_card held, uint64_t use_bytes, bool *is_parked)
 {
     lease_record *found = NULL;
     if (lease_swaps(held.member->job->record))
         (void)job_read_record(held.member->job, &found);
     uint64_t bytes = 0;
     if (found && found->state != LEASE_RESIDENT) {
-        bytes = found->cards[held.card].swapped_bytes;
+        lease_card *card = &found->cards[held.card];
+        card->counted_bytes = use_bytes;
+        bytes = sub_or_zero(lease_whole_bytes(found, card), card_use_bytes(card));
         *is_parked = true;
     }
     free(found);
@@ -263,9 +265,9 @@ bool jobs_view(const char *uuid, headroom keep, budget_view *out)
             continue;
         if (each.env_job)
             env_job_look(each.env_job);
-        uint64_t used = member_others_bytes(each.member, each.card) +
-                        each.member->charged_bytes[each.card] +
-                        parked_bytes_of(each, &out->is_parked);
+        uint64_t used =
+            member_others_bytes(each.member, each.card) + each.member->charged_bytes[each.card];
+        used += parked_bytes_of(each, used, &out->is_parked);
         range_reach reach = lease_is_range(each.member->job->record)
                                 ? member_reach(each.member, each.card)
                                 : (range_reach){.bytes = card->max_bytes};

@@ -25,8 +25,10 @@ bool parking_end_wait(void);
 void parking_interpose(cuda_api *api);
 void parking_drop_context(cu_context context);
 
-/* What the process has allocated on a card, but which is on the host now. */
+/* What the process has allocated on a card, but is not charged for, since it is swapped. */
 uint64_t parking_swapped_bytes(cu_device ordinal);
+/* Whether that is changing, so that NVML's figure cannot be compared with ours. */
+bool parking_is_moving(void);
 
 #else
 
@@ -38,6 +40,7 @@ uint64_t parking_swapped_bytes(cu_device ordinal);
 #define parking_interpose(api) ((void)0)
 #define parking_drop_context(context) ((void)0)
 #define parking_swapped_bytes(ordinal) 0
+#define parking_is_moving() false
 
 #endif
 #endif

@@ -95,7 +95,7 @@ foreach(source ${unit_tests})
                         BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 endforeach()
 foreach(name conformance region heap heap_streams heap_foreign heap_faults copies pinned transfer_faults slots
-        blocks kv kv_model growth swap waiting)
+        blocks kv kv_model growth swap pieces waiting)
   target_link_libraries(unit-${name} PRIVATE fake-cuda fake-nvml)
 endforeach()
 

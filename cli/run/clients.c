@@ -133,10 +133,15 @@ bool clients_have_stalled(const client_list *self)
 
 vrl_hindrance clients_order(client_list *self, control_message order, uint64_t timeout_ns)
 {
-    uint64_t deadline_ns = add_or_max(clock_now_ns(), timeout_ns);
     EACH_CLIENT (each, self)
         if (client_is_process(each))
             client_order(each, order);
+    return clients_await(self, timeout_ns);
+}
+
+vrl_hindrance clients_await(client_list *self, uint64_t timeout_ns)
+{
+    uint64_t deadline_ns = add_or_max(clock_now_ns(), timeout_ns);
     while (clients_owe_answers(self)) {
         if (self->must_stop || clock_now_ns() >= deadline_ns || clients_have_stalled(self))
             return FAIL(VRL_HINDRANCE_BUSY, "one of its processes is stopped, or does not answer");
@@ -158,7 +163,9 @@ control_message clients_sum(const client_list *self)
         for (unsigned i = 0; i < MAX_CARDS; i++) {
             const control_card *card = &each->said.cards[i];
             sum.cards[i].movable_bytes += card->movable_bytes;
-            sum.cards[i].parked_bytes += card->parked_bytes;
+            sum.cards[i].swapped_bytes += card->swapped_bytes;
+            sum.copies[i].ram_mib += each->said.copies[i].ram_mib;
+            sum.copies[i].disk_mib += each->said.copies[i].disk_mib;
             sum.cards[i].staying_bytes += card->staying_bytes;
             sum.cards[i].is_charged += card->is_charged;
         }

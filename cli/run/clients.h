@@ -57,6 +57,8 @@ bool clients_have_stalled(const client_list *self);
 /* Gives the order to every process that is there now, and waits for them. It returns the first
  * hindrance, with its cause in the error message. */
 vrl_hindrance clients_order(client_list *self, control_message order, uint64_t timeout_ns);
+/* The same, for orders that have been given. */
+vrl_hindrance clients_await(client_list *self, uint64_t timeout_ns);
 
 /* The sum of the processes' reports, with the first hindrance among them. */
 control_message clients_sum(const client_list *self);

@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 
 #define TICK_NS (100 * MILLISECOND)
@@ -37,85 +38,114 @@ static void answer(swap_controller *self, control_kind question, const char *ver
 }
 
 /* Returns its hindrance. The caller publishes. */
-static vrl_hindrance try_to_park(swap_controller *self, bool must_be_idle, bool is_asked)
+static vrl_hindrance try_to_park(swap_controller *self, const uint64_t *target_bytes,
+                                 bool must_be_idle)
 {
-    vrl_hindrance hindrance = parking_park(self, must_be_idle);
-    if (hindrance == VRL_HINDRANCE_BUSY && must_be_idle && !parking_idle_since_ns(self))
+    vrl_hindrance before = self->hindrance;
+    vrl_hindrance hindrance = parking_park(self, target_bytes, must_be_idle);
+    if (hindrance == VRL_HINDRANCE_BUSY && must_be_idle && self->state == LEASE_RESIDENT &&
+        !parking_idle_since_ns(self))
         return hindrance; /* it was not idle after all */
-    if (hindrance && is_asked)
+    if (hindrance && !target_bytes)
         clients_answer(&self->clients, CONTROL_ASK_PARK, hindrance, vrl_error_message());
-    else if (hindrance && hindrance != self->hindrance && !self->clients.must_stop)
+    else if (hindrance && hindrance != before && !self->clients.must_stop)
         say("the job's room is needed, but it cannot park: %s", vrl_error_message());
     self->hindrance = hindrance;
     self->hindered_ns = clock_now_ns();
-    self->place_ns = 0;
-    self->must_wake = false;
     return hindrance;
 }
 
 static void park_by_hand(swap_controller *self)
 {
-    bool was_parked = self->state != LEASE_RESIDENT;
+    bool moves = self->state == LEASE_RESIDENT || self->is_moving || parking_has_remainder(self);
     /* Only the earlier orders to wake: one that comes while the job parks must stand. */
     clients_answer(&self->clients, CONTROL_ASK_WAKE, VRL_HINDRANCE_BUSY,
                    "it was parked again by hand");
-    if (!was_parked && try_to_park(self, false, true))
+    if (moves && try_to_park(self, NULL, false))
         return;
     promise_request_end(&self->wake);
     self->state = LEASE_SWAPPED_BY_HAND;
     self->must_wake = false;
     self->place_ns = 0;
     parking_publish(self, true);
-    answer(self, CONTROL_ASK_PARK, was_parked ? "is parked" : "parked", !was_parked);
-}
-
-static bool must_swap(const swap_controller *self, ledger_reading *view)
-{
-    holder_plan planned;
-    return reading_plan_holder(view, &self->rank, &planned) == VRL_OK && planned.must_swap;
+    answer(self, CONTROL_ASK_PARK, moves ? "parked" : "is parked", moves);
 }
 
 /* Whether it is time to look at the ledger again. */
 static bool take_look(swap_controller *self, bool is_forced)
 {
-    if (!is_forced && !folder_watch_is_due(&self->watch))
+    if (!is_forced && !self->must_look && !folder_watch_is_due(&self->watch))
         return false;
     folder_watch_rearm(&self->watch, self->ledger->folder);
     self->watch.looks++;
+    self->must_look = false;
     return true;
 }
 
-static bool is_room_needed(swap_controller *self)
+/* Each reading of outside use counts only as far as it has lasted. */
+static void drop_passing_outside_use(swap_controller *self, ledger_reading *view)
+{
+    uint64_t now_ns = view->scan.now_ns;
+    for (unsigned i = 0; i < view->outside_count; i++) {
+        uint64_t *bytes = &view->outside[i].bytes;
+        uint64_t *since_ns = &self->outside_differs_ns[i];
+        if (*bytes == OUTSIDE_UNKNOWN)
+            continue;
+        bool differs =
+            max_u64(*bytes, self->outside_bytes[i]) - min_u64(*bytes, self->outside_bytes[i]) >
+            EXCESS_TOLERANCE_BYTES;
+        *since_ns = !differs ? 0 : *since_ns ? *since_ns : now_ns;
+        if (!differs || now_ns - *since_ns >= OUTSIDE_PATIENCE_NS) {
+            self->outside_bytes[i] = *bytes;
+            *since_ns = 0;
+        }
+        *bytes = min_u64(*bytes, self->outside_bytes[i]);
+    }
+}
+
+/* Outside use may also be why a waiter cannot start, so the plan must ask for the room with all of
+ * it too. */
+static bool is_room_needed(swap_controller *self, holder_plan *out)
 {
     ledger_reading view = reading_make(self->ledger);
-    bool is_needed = reading_take(&view, SCAN_RECORDS) == VRL_OK && must_swap(self, &view);
-    uint64_t now_ns = view.scan.now_ns;
-    if (!is_needed || !self->crowded_since_ns)
-        self->crowded_since_ns = is_needed ? now_ns : 0;
-    for (unsigned i = 0; i < view.outside_count; i++)
-        view.outside[i].bytes = 0;
-    is_needed = is_needed &&
-                (must_swap(self, &view) || now_ns - self->crowded_since_ns >= OUTSIDE_PATIENCE_NS);
+    bool is_needed = reading_take(&view, SCAN_RECORDS) == VRL_OK &&
+                     reading_plan_holder(&view, &self->rank, out) == VRL_OK && out->must_swap;
+    drop_passing_outside_use(self, &view);
+    is_needed =
+        is_needed && reading_plan_holder(&view, &self->rank, out) == VRL_OK && out->must_swap;
     reading_free(&view);
     return is_needed;
 }
 
-/* A job that yields while it is busy keeps its place, and queues again at once. */
+/* A job that yields while it is busy keeps its place, and queues again at once. So does one that
+ * has failed half-way. */
 static void park_if_needed(swap_controller *self, bool was_idle)
 {
     bool is_idle = parking_idle_since_ns(self);
     if (is_idle != was_idle)
         parking_publish(self, false);
-    if (!take_look(self, is_idle != was_idle) || !is_room_needed(self))
+    holder_plan planned;
+    if (!take_look(self, is_idle != was_idle) || !is_room_needed(self, &planned))
         return;
-    self->crowded_since_ns = 0;
-    if (try_to_park(self, is_idle, false))
+    self->must_wake = false;
+    bool has_failed = try_to_park(self, planned.target_bytes, is_idle);
+    if (self->state == LEASE_RESIDENT)
         return;
-    self->must_wake = !is_idle;
+    self->must_wake = !is_idle || has_failed;
+    self->must_look = true;
     ledger_lock(self->ledger);
     /* A request with the very rank of its lease would pass for that lease's first. */
-    self->place_ns = is_idle ? 0 : self->lease->record->queued_ns + 1;
+    self->place_ns = self->must_wake ? self->lease->record->queued_ns + 1 : 0;
     ledger_unlock(self->ledger);
+    parking_publish(self, true);
+}
+
+static void shrink_remainder(swap_controller *self)
+{
+    holder_plan planned;
+    if (self->is_moving || !parking_has_remainder(self) || !is_room_needed(self, &planned))
+        return;
+    (void)try_to_park(self, planned.target_bytes, false);
     parking_publish(self, true);
 }
 
@@ -148,20 +178,28 @@ static void explain_wait(swap_controller *self)
 
 static void ask_to_wake(swap_controller *self)
 {
-    bool is_imminent = !self->wake.is_queued || self->wake.charge.answer.chosen;
-    if (!take_look(self, is_imminent) || clock_now_ns() < self->retry_ns)
+    if (clock_now_ns() < self->retry_ns)
         return;
-    if (parking_ask_to_wake(self) != VRL_OK)
+    if (parking_ask_to_wake(self) != VRL_OK) {
         tell_failed_wake(self, vrl_error_message());
-    else if (self->wake.is_queued)
+    } else if (self->wake.is_queued) {
         explain_wait(self);
+        if (self->wake.charge.answer.chosen && !self->is_moving &&
+            clock_now_ns() >= self->fill_retry_ns) {
+            self->fill_retry_ns = clock_now_ns() + RETRY_NS;
+            parking_fill(self);
+        }
+    }
 }
 
 /* A job that cannot run must not keep its room from those that can. */
 static void park_after_failed_wake(swap_controller *self)
 {
+    uint64_t as_it_is[MAX_CARDS];
+    memset(as_it_is, 0xff, sizeof as_it_is);
     self->failing_since_ns = 0;
-    if (parking_park(self, false))
+    (void)parking_park(self, as_it_is, false);
+    if (self->state == LEASE_RESIDENT)
         return;
     self->must_wake = true;
     self->place_ns = 0;
@@ -169,22 +207,44 @@ static void park_after_failed_wake(swap_controller *self)
     parking_publish(self, true);
 }
 
+/* A new process has nothing to move, and one that has prepared in vain is told to move nothing. */
+static void keep_all_parked(swap_controller *self)
+{
+    EACH_CLIENT (each, &self->clients) {
+        if (!client_is_process(each))
+            continue;
+        if (each->order == CONTROL_PREPARE) {
+            client_order(each, (control_message){.kind = CONTROL_PREPARE});
+            client_order(each, (control_message){.kind = CONTROL_MOVE});
+        } else if (each->order != CONTROL_PARK && each->order != CONTROL_MOVE &&
+                   each->order != CONTROL_FILL) {
+            client_order(each, (control_message){.kind = CONTROL_PARK});
+        }
+    }
+}
+
 static void tend_parked(swap_controller *self)
 {
-    EACH_CLIENT (each, &self->clients)
-        if (client_is_process(each) && each->order != CONTROL_PARK)
-            client_order(each, (control_message){.kind = CONTROL_PARK});
+    keep_all_parked(self);
+    self->must_look |= self->is_moving && !clients_owe_answers(&self->clients);
+    parking_note_answers(self);
     if (clients_are_asking(&self->clients, CONTROL_ASK_WAKE)) {
         self->state = LEASE_SWAPPED;
         self->must_wake = true;
     }
-    if (self->state == LEASE_SWAPPED &&
-        (self->must_wake || clients_sum(&self->clients).is_blocked)) {
-        ask_to_wake(self);
-    } else {
+    bool wants_to_wake =
+        self->state == LEASE_SWAPPED && (self->must_wake || clients_sum(&self->clients).is_blocked);
+    if (!wants_to_wake) {
         promise_request_end(&self->wake);
         self->place_ns = 0;
     }
+    bool is_imminent = wants_to_wake && (!self->wake.is_queued || self->wake.charge.answer.chosen);
+    if (!take_look(self, is_imminent))
+        return;
+    parking_publish(self, false);
+    if (wants_to_wake)
+        ask_to_wake(self);
+    shrink_remainder(self);
 }
 
 /* Opens each process that is not open, again and again if need be. True once all are. */
@@ -241,8 +301,9 @@ static void *watch(void *argument)
         bool was_idle = self->lease->record->idle_since_ns;
         ledger_unlock(self->ledger);
 
-        clients_hear(&self->clients, is_open || self->wake.is_queued ? self->watch.poll_fd : -1,
-                     TICK_NS);
+        bool heeds_plan = is_open || self->state != LEASE_RESIDENT;
+        clients_hear(&self->clients, heeds_plan ? self->watch.poll_fd : -1,
+                     self->must_look && self->state != LEASE_RESIDENT ? 0 : TICK_NS);
         (void)clients_listen(&self->clients, self->ledger->folder, self->rank.id);
         if (clients_are_asking(&self->clients, CONTROL_ASK_PARK))
             park_by_hand(self);

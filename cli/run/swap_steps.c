@@ -1,12 +1,12 @@
 #include "run/swap_steps.h"
 
 #include "run/quiesce.h"
+#include "swap_words.h"
 
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "device/host/system.h"
 #include "ledger/internal.h"
 
 #include <stdlib.h>
@@ -24,7 +24,7 @@ static control_card over_all_cards(const control_message *sum)
     control_card all = {0};
     for (const control_card *card = sum->cards; card < sum->cards + MAX_CARDS; card++) {
         all.movable_bytes += card->movable_bytes;
-        all.parked_bytes += card->parked_bytes;
+        all.swapped_bytes += card->swapped_bytes;
         all.staying_bytes += card->staying_bytes;
     }
     return all;
@@ -34,29 +34,30 @@ static uint64_t longest_move_ns(const control_message *sum)
 {
     control_card all = over_all_cards(sum);
     return CLIENT_PATIENCE_NS +
-           (all.movable_bytes + all.parked_bytes) / SLOWEST_COPY_BYTES_PER_SECOND * SECOND;
+           (all.movable_bytes + all.swapped_bytes) / SLOWEST_COPY_BYTES_PER_SECOND * SECOND;
 }
 
-static void describe_staying(const control_message *sum, char out[CONTROL_TEXT_BYTES])
+bool parking_has_remainder(const swap_controller *self)
 {
-    static const char *const kinds[] = {"shared with other processes", "registered for RDMA",
-                                        "managed", "in the driver's pools, graphs or arrays"};
-    text_append(out, CONTROL_TEXT_BYTES, "%s cannot move, since it is",
-                SIZE_TEXT(over_all_cards(sum).staying_bytes));
-    for (unsigned i = 0, count = 0; i < COUNT_OF(kinds); i++)
-        if (sum->stays >> i & 1)
-            text_append(out, CONTROL_TEXT_BYTES, "%s %s", count++ ? " or" : "", kinds[i]);
+    control_message sum = clients_sum(&self->clients);
+    return self->state != LEASE_RESIDENT && over_all_cards(&sum).movable_bytes;
 }
 
 void parking_describe(const swap_controller *self, char out[CONTROL_TEXT_BYTES])
 {
     control_message sum = clients_sum(&self->clients);
+    control_card all = over_all_cards(&sum);
+    uint64_t ram_bytes = 0;
+    uint64_t disk_bytes = 0;
+    for (unsigned i = 0; i < MAX_CARDS; i++) {
+        ram_bytes += sum.copies[i].ram_mib * MIB;
+        disk_bytes += sum.copies[i].disk_mib * MIB;
+    }
     *out = '\0';
-    text_append(out, CONTROL_TEXT_BYTES, "%s is in host RAM",
-                SIZE_TEXT(over_all_cards(&sum).parked_bytes));
+    words_for_swapped(all.swapped_bytes, ram_bytes, disk_bytes, " is", out, CONTROL_TEXT_BYTES);
     if (sum.stays) {
         text_append(out, CONTROL_TEXT_BYTES, "; ");
-        describe_staying(&sum, out);
+        words_for_immovable(all.staying_bytes, sum.stays, out, CONTROL_TEXT_BYTES);
     }
 }
 
@@ -94,10 +95,9 @@ void parking_publish(swap_controller *self, bool has_shrunk)
 {
     control_message sum = clients_sum(&self->clients);
     uint64_t now_ns = clock_now_ns();
-    /* While a process does not open, the job cannot park either. */
-    if (self->state == LEASE_RESIDENT && !self->hindrance &&
-        (clients_have_stalled(&self->clients) ||
-         now_ns - self->settled_ns > longest_move_ns(&sum))) {
+    /* While a process does not answer, the job cannot give way. */
+    if (!self->hindrance && (clients_have_stalled(&self->clients) ||
+                             now_ns - self->settled_ns > longest_move_ns(&sum))) {
         self->hindrance = VRL_HINDRANCE_BUSY;
         self->hindered_ns = now_ns;
     }
@@ -109,7 +109,12 @@ void parking_publish(swap_controller *self, bool has_shrunk)
     uint64_t idle_since_ns = parking_idle_since_ns(self);
     if (own->idle_since_ns && !idle_since_ns && self->state == LEASE_RESIDENT)
         own->queued_ns = now_ns; /* one that wakes from idleness ranks as a new arrival */
-    own->idle_since_ns = idle_since_ns;
+    /* A swapped job keeps the time, which orders the remainders. */
+    if (self->state == LEASE_RESIDENT || self->must_wake)
+        own->idle_since_ns = idle_since_ns;
+    own->flags &= ~(uint64_t)LEASE_MOVING;
+    own->flags |= self->is_moving && self->state != LEASE_RESIDENT ? LEASE_MOVING : 0;
+    own->stays = sum.stays;
     own->hindrance = self->is_unified ? VRL_HINDRANCE_UNIFIED : self->hindrance;
     own->retry_ns = self->is_unified  ? INT64_MAX
                     : self->hindrance ? self->hindered_ns + BACK_OFF_NS
@@ -118,7 +123,10 @@ void parking_publish(swap_controller *self, bool has_shrunk)
     for (unsigned i = 0; i < own->count; i++) {
         lease_card *card = &own->cards[i];
         card->movable_bytes = min_u64(sum.cards[i].movable_bytes, VRL_MAX_BYTES);
-        card->swapped_bytes = min_u64(sum.cards[i].parked_bytes, VRL_MAX_BYTES);
+        card->swapped_bytes = min_u64(sum.cards[i].swapped_bytes, VRL_MAX_BYTES);
+        card->staying_bytes = min_u64(sum.cards[i].staying_bytes, VRL_MAX_BYTES);
+        card->ram_bytes = min_u64(sum.copies[i].ram_mib * MIB, VRL_MAX_BYTES);
+        card->disk_bytes = min_u64(sum.copies[i].disk_mib * MIB, VRL_MAX_BYTES);
         measure_fixed(self, i, now_ns);
     }
     if (!self->is_waking)
@@ -135,7 +143,7 @@ static uint64_t others_parked_bytes(const swap_controller *self)
     for (size_t i = 0; i < view.scan.holders.count; i++) {
         const lease_record *holder = view.scan.holders.items[i];
         for (unsigned card = 0; holder->rank.id != self->rank.id && card < holder->count; card++)
-            bytes += holder->cards[card].swapped_bytes;
+            bytes += holder->state == LEASE_RESIDENT ? 0 : holder->cards[card].ram_bytes;
     }
     reading_free(&view);
     return bytes;
@@ -154,13 +162,6 @@ static vrl_hindrance explain_host_ram(const swap_controller *self)
                 SIZE_TEXT(bytes), cause);
 }
 
-static vrl_hindrance check_host_ram(const swap_controller *self)
-{
-    control_message sum = clients_sum(&self->clients);
-    return system_check_room(over_all_cards(&sum).movable_bytes) == VRL_OK ? VRL_HINDRANCE_NONE
-                                                                           : VRL_HINDRANCE_HOST_RAM;
-}
-
 /* A process with no gate could go on taking memory that is no longer promised. Those with a
  * gate are at rest and have all reported, so this one look is exact. */
 static vrl_hindrance check_shut_job(const swap_controller *self)
@@ -177,54 +178,114 @@ static vrl_hindrance check_shut_job(const swap_controller *self)
         return FAIL(VRL_HINDRANCE_ESCAPED,
                     "one of its processes uses the card with no gate; it may have lost LD_PRELOAD");
     control_card all = over_all_cards(&sum);
-    if (all.movable_bytes || all.parked_bytes || !all.staying_bytes)
+    if (all.movable_bytes || all.swapped_bytes || !all.staying_bytes)
         return VRL_HINDRANCE_NONE;
     char cause[CONTROL_TEXT_BYTES] = "";
-    describe_staying(&sum, cause);
+    words_for_immovable(all.staying_bytes, sum.stays, cause, sizeof cause);
     return FAIL(VRL_HINDRANCE_IMMOVABLE, "its %s", cause);
 }
 
-/* The figure may not have settled before the park, or not hold the latest graphics memory. */
-static void note_what_stayed(swap_controller *self)
+/* For a job at rest. The figure may not have settled, or not hold the latest graphics memory. */
+static void note_fixed(swap_controller *self)
 {
+    control_message sum = clients_sum(&self->clients);
     ledger_lock(self->ledger);
     lease_record *own = self->lease->record;
     for (unsigned i = 0; i < own->count; i++) {
         lease_card *card = &own->cards[i];
         uint64_t bytes = max_u64(meter_measure_bytes(self->meter.cards[i].device),
                                  lease_read_use(self->ledger, self->lease, i).bytes);
-        card->fixed_bytes = min_u64(bytes, card_size_bytes(card));
+        card->fixed_bytes =
+            min_u64(sub_or_zero(bytes, sum.cards[i].movable_bytes), card_size_bytes(card));
     }
     ledger_unlock(self->ledger);
 }
 
-/* All processes come to rest before any moves, since one's kernels may wait for another's. */
-vrl_hindrance parking_park(swap_controller *self, bool must_be_idle)
+/* The earlier processes give all they can first, so the same pieces go each time. */
+static vrl_hindrance prepare(swap_controller *self, const uint64_t *target_bytes)
 {
-    bool is_asked = clients_are_asking(&self->clients, CONTROL_ASK_PARK);
+    uint64_t excess_bytes[MAX_CARDS] = {0};
+    ledger_lock(self->ledger);
+    read_use(self->ledger, self->lease);
+    const lease_record *own = self->lease->record;
+    for (unsigned i = 0; i < own->count; i++)
+        excess_bytes[i] =
+            target_bytes ? sub_or_zero(card_use_bytes(&own->cards[i]), target_bytes[i]) : NO_LIMIT;
+    ledger_unlock(self->ledger);
+    EACH_CLIENT (each, &self->clients) {
+        control_message order = {.kind = CONTROL_PREPARE};
+        for (unsigned i = 0; i < MAX_CARDS; i++) {
+            order.cards[i].movable_bytes = excess_bytes[i];
+            excess_bytes[i] = sub_or_zero(excess_bytes[i], each->said.cards[i].movable_bytes);
+        }
+        if (client_is_process(each))
+            client_order(each, order);
+    }
+    control_message sum = clients_sum(&self->clients);
+    return clients_await(&self->clients, longest_move_ns(&sum));
+}
+
+static vrl_hindrance move(swap_controller *self)
+{
+    control_message sum = clients_sum(&self->clients);
+    self->is_moving = true;
+    parking_publish(self, true);
+    vrl_hindrance hindrance = clients_order(&self->clients, (control_message){.kind = CONTROL_MOVE},
+                                            longest_move_ns(&sum));
+    self->settled_ns = clock_now_ns();
+    parking_note_answers(self);
+    return hindrance;
+}
+
+void parking_note_answers(swap_controller *self)
+{
+    if (!self->is_moving || clients_owe_answers(&self->clients))
+        return;
+    self->is_moving = false;
+    note_fixed(self);
+}
+
+/* All processes come to rest before any moves, since one's kernels may wait for another's. */
+static vrl_hindrance pause_job(swap_controller *self, bool must_be_idle)
+{
     if (self->is_unified)
         return FAIL(VRL_HINDRANCE_UNIFIED,
                     "the card's memory is the host's own, so parking frees nothing");
-    self->moving_since_ns = clock_now_ns();
-    /* The reports may be a moment old, so they only spare a job that keeps failing the pause. */
-    bool lacked_ram =
-        self->hindrance == VRL_HINDRANCE_HOST_RAM || self->hindrance == VRL_HINDRANCE_TURNS;
-    vrl_hindrance hindrance = lacked_ram && !is_asked ? check_host_ram(self) : VRL_HINDRANCE_NONE;
-    if (!hindrance)
-        hindrance = quiesce_job(&self->clients, must_be_idle);
+    vrl_hindrance hindrance = quiesce_job(&self->clients, must_be_idle);
     if (!hindrance)
         hindrance = check_shut_job(self);
     if (!hindrance)
-        hindrance = check_host_ram(self);
-    control_message sum = clients_sum(&self->clients);
+        note_fixed(self);
+    return hindrance;
+}
+
+vrl_hindrance parking_park(swap_controller *self, const uint64_t *target_bytes, bool must_be_idle)
+{
+    bool was_resident = self->state == LEASE_RESIDENT;
+    self->moving_since_ns = clock_now_ns();
+    vrl_hindrance hindrance = was_resident ? pause_job(self, must_be_idle) : VRL_HINDRANCE_NONE;
     if (!hindrance)
-        hindrance = clients_order(&self->clients, (control_message){.kind = CONTROL_PARK},
-                                  longest_move_ns(&sum));
-    if (!hindrance)
-        note_what_stayed(self);
-    self->state = hindrance ? LEASE_RESIDENT : LEASE_SWAPPED;
-    self->is_waking &= hindrance != VRL_HINDRANCE_NONE;
+        hindrance = prepare(self, target_bytes);
+    /* For a waiter the promise goes first, so that the charge falls with each piece. */
+    if (!hindrance && was_resident && target_bytes)
+        self->state = LEASE_SWAPPED;
+    if (!hindrance) {
+        self->hindrance = VRL_HINDRANCE_NONE;
+        hindrance = move(self);
+    }
+    if (!hindrance && self->state == LEASE_RESIDENT)
+        self->state = LEASE_SWAPPED;
+    self->is_waking &= self->state == LEASE_RESIDENT;
     return hindrance == VRL_HINDRANCE_HOST_RAM ? explain_host_ram(self) : hindrance;
+}
+
+void parking_fill(swap_controller *self)
+{
+    self->is_moving = true;
+    parking_publish(self, false);
+    EACH_CLIENT (each, &self->clients)
+        if (client_is_process(each))
+            client_order(each, (control_message){.kind = CONTROL_FILL});
 }
 
 vrl_status parking_ask_to_wake(swap_controller *self)
@@ -237,6 +298,7 @@ vrl_status parking_ask_to_wake(swap_controller *self)
     if (status == VRL_OK && !self->wake.is_queued) {
         self->state = LEASE_RESIDENT;
         self->is_waking = true;
+        self->is_moving = false;
         self->moving_since_ns = self->settled_ns = clock_now_ns();
         self->hopeless_since_ns = self->failing_since_ns = 0;
     }

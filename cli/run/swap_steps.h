@@ -21,6 +21,7 @@ struct swap_controller {
 
     lease_state state;
     bool is_waking;           /* it has its charge again, and the memory is on its way back */
+    bool is_moving;           /* it has no promise, and its memory is on its way out or back */
     uint64_t moving_since_ns; /* the start of the latest park, or of the copying back */
 
     bool must_wake; /* even if no call waits */
@@ -31,7 +32,11 @@ struct swap_controller {
     uint64_t hopeless_since_ns; /* since when the plan has seen no way to wake it, or 0 */
     uint64_t failing_since_ns;  /* since when the memory has failed to come back, or 0 */
 
-    uint64_t crowded_since_ns; /* since when only outside use has made its room needed, or 0 */
+    /* Each card's outside use that has lasted, and since when it has been otherwise, or 0. */
+    uint64_t outside_bytes[MAX_CARDS];
+    uint64_t outside_differs_ns[MAX_CARDS];
+    bool must_look; /* at the plan, though the folder may not have changed */
+    uint64_t fill_retry_ns;
     vrl_hindrance hindrance;
     uint64_t hindered_ns;
     uint64_t settled_ns; /* when it was last open, or parked */
@@ -41,9 +46,17 @@ struct swap_controller {
     uint64_t fixed_since_ns[MAX_CARDS];
 };
 
-/* Moves the memory out and gives up the promise. With `must_be_idle`, new work calls it off. After
- * a hindrance, whose cause is in the error message, the job is whole and is to be opened again. */
-vrl_hindrance parking_park(swap_controller *self, bool must_be_idle);
+/* Pauses the job, gives up the promise, and moves memory out until its use of each card is within
+ * the target; with NULL, all of it. With `must_be_idle`, new work calls it off. After a hindrance,
+ * whose cause is in the error message, a job that is still resident is to be opened again. */
+vrl_hindrance parking_park(swap_controller *self, const uint64_t *target_bytes, bool must_be_idle);
+
+/* For a chosen wake: has the processes take the room as it comes free. It does not wait. */
+void parking_fill(swap_controller *self);
+/* Ends a move once all processes have answered. */
+void parking_note_answers(swap_controller *self);
+
+bool parking_has_remainder(const swap_controller *self);
 
 /* One look for the room to wake in. On VRL_OK the job is resident, or in the queue. */
 vrl_status parking_ask_to_wake(swap_controller *self);
@@ -53,7 +66,7 @@ void parking_publish(swap_controller *self, bool has_shrunk);
 
 uint64_t parking_idle_since_ns(const swap_controller *self);
 
-/* Such as "12 GiB is in host RAM; 2 GiB of managed memory stays on the card". */
+/* Such as "12 GiB is in host RAM; 2 GiB cannot move, since it is managed". */
 void parking_describe(const swap_controller *self, char out[CONTROL_TEXT_BYTES]);
 
 #endif

@@ -91,7 +91,7 @@ typedef enum vrl_lease_state {
     VRL_LEASE_WAITING = 1,
     VRL_LEASE_OVER_BUDGET = 2, /* it uses more than its budget, and is charged for that */
     VRL_LEASE_EXPIRED = 3,     /* it was not renewed, and is charged only for what it uses */
-    VRL_LEASE_PARKED = 4       /* its memory is in host RAM; it is charged for what stayed */
+    VRL_LEASE_PARKED = 4       /* it is paused and has no promise; it is charged for what stayed */
 } vrl_lease_state;
 
 /* Why a request cannot start. Later releases add values. */
@@ -112,13 +112,21 @@ typedef enum vrl_obstacle {
 typedef enum vrl_hindrance {
     VRL_HINDRANCE_NONE = 0,
     VRL_HINDRANCE_UNIFIED = 1,   /* the card's memory is the host's, so parking frees nothing */
-    VRL_HINDRANCE_HOST_RAM = 2,  /* host RAM, or its cgroup, has no room */
+    VRL_HINDRANCE_HOST_RAM = 2,  /* neither host RAM, within its cgroup, nor the disk has room */
     VRL_HINDRANCE_TURNS = 3,     /* the same, while other parked jobs hold host RAM */
     VRL_HINDRANCE_BUSY = 4,      /* its work, or a graph capture, did not end in time */
     VRL_HINDRANCE_IMMOVABLE = 5, /* none of its memory can move */
     VRL_HINDRANCE_ESCAPED = 6,   /* one of its processes has no gate */
     VRL_HINDRANCE_FAILED = 7     /* the driver or the system failed */
 } vrl_hindrance;
+
+/* Why some of a parkable job's memory cannot leave its card. */
+enum {
+    VRL_STAYS_SHARED = 1U << 0, /* with a process outside the job */
+    VRL_STAYS_FOR_RDMA = 1U << 1,
+    VRL_STAYS_MANAGED = 1U << 2,
+    VRL_STAYS_WITH_DRIVER = 1U << 3 /* in its graphs, arrays or pools */
+};
 
 enum {
     VRL_RESERVATION_SERVICE = 1U << 0,
@@ -164,9 +172,13 @@ typedef struct vrl_reservation {
     uint64_t cache_bytes;     /* the part that is caches */
     uint64_t cache_hits;
     uint64_t cache_misses;
-    uint64_t parked_bytes;   /* the host RAM that holds its memory of this card */
-    vrl_hindrance hindrance; /* of its latest attempt to park, for a minute */
-    uint64_t deficit_bytes;  /* how much of its budget it may not get, of the device's deficit */
+    uint64_t parked_bytes;      /* the host RAM that holds copies of its memory of this card */
+    vrl_hindrance hindrance;    /* of its latest attempt to park, for a minute */
+    uint64_t deficit_bytes;     /* how much of its budget it may not get, of the device's deficit */
+    uint64_t swapped_bytes;     /* all of its memory that is off this card; zeros take no room */
+    uint64_t disk_bytes;        /* the disk space that holds its memory of this card */
+    uint64_t immovable_bytes;   /* what a parkable job cannot move, beside its contexts */
+    uint32_t immovable_reasons; /* VRL_STAYS_* */
 } vrl_reservation;
 
 /* A snapshot of the live leases, or of the waiters, in rank order. Release it with

@@ -5,6 +5,7 @@
 
 #include "swap/contexts.h"
 #include "swap/linear.h"
+#include "swap/swap.h"
 #include "vmm/process.h"
 
 void parking_interpose(cuda_api *api)
@@ -24,5 +25,6 @@ void parking_interpose(cuda_api *api)
 void parking_drop_context(cu_context context)
 {
     linear_drop_context(context);
+    swap_drop_context(context);
     contexts_remove(context);
 }

@@ -2,18 +2,19 @@
 
 #include "account.h"
 #include "dispatch/gate/gate.h"
-#include "parking.h"
+#include "moves.h"
 #include "quiesce.h"
+#include "reclaim.h"
 
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "swap/host_space.h"
 #include "swap/linear.h"
 #include "swap/swap.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
 
 /* A job that has called nothing for a while has either ended its work, or is in a long kernel. */
@@ -21,45 +22,8 @@
 
 static pthread_mutex_t order_mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool is_exiting;
-/* Swapped memory is charged meanwhile: before it comes back, and until it has gone. */
-static atomic_bool is_swapping;
-
-uint64_t parking_swapped_bytes(cu_device ordinal)
-{
-    return is_swapping ? 0 : vmm_usage_of(ordinal).swapped_bytes;
-}
-
-static void begin_swap(account *each, void *unused)
-{
-    (void)unused;
-    each->in_flight++;
-    account_publish(each);
-}
-
-static void end_swap(account *each, void *unused)
-{
-    (void)unused;
-    each->in_flight--;
-    account_reconcile(each);
-    account_publish(each);
-}
-
-static vrl_status swap_with_accounts(vrl_direction direction)
-{
-    char cause[ERROR_MESSAGE_BYTES];
-    accounts_lock();
-    is_swapping = true;
-    accounts_each(begin_swap, NULL);
-    accounts_unlock();
-    vrl_status status = direction == VRL_TO_HOST ? swap_out(SWAP_ALL) : swap_in();
-    error_save(cause);
-    accounts_lock();
-    is_swapping = false;
-    accounts_each(end_swap, NULL);
-    accounts_unlock();
-    error_restore(cause);
-    return status;
-}
+/* Whether the program may have written since the pieces were last looked at. */
+static bool has_run;
 
 static control_card *card_in(control_message *report, const account *which)
 {
@@ -67,23 +31,26 @@ static control_card *card_in(control_message *report, const account *which)
     return index >= 0 ? &report->cards[index] : NULL;
 }
 
-static void measure_staying(account *each, void *closure)
+static void describe_staying(const account *each, control_card *card, control_message *report)
 {
-    control_message *report = closure;
-    control_card *card = card_in(report, each);
+    vmm_usage usage = vmm_usage_of(each->ordinal);
+    uint64_t managed_bytes = each->tracked_bytes[CHARGE_UNLISTED];
+    uint64_t drivers_bytes = sub_or_zero(
+        each->tracked_bytes[CHARGE_LISTED] + linear_unused_bytes(each->ordinal),
+        usage.movable_bytes + usage.swapped_bytes + usage.lost_bytes + usage.staying_bytes);
+    card->staying_bytes = usage.staying_bytes + managed_bytes + drivers_bytes;
+    report->stays |=
+        usage.stays | (managed_bytes ? STAYS_MANAGED : 0) | (drivers_bytes ? STAYS_WITH_DRIVER : 0);
+}
+
+static void settle_account(account *each, void *closure)
+{
+    control_card *card = card_in(closure, each);
     if (!card)
         return;
     account_trim(each);
     account_reconcile(each);
-    vmm_usage usage = vmm_usage_of(each->ordinal);
-    uint64_t managed_bytes = each->tracked_bytes[CHARGE_UNLISTED];
-    uint64_t drivers_bytes =
-        sub_or_zero(each->tracked_bytes[CHARGE_LISTED] + linear_unused_bytes(each->ordinal),
-                    usage.movable_bytes + usage.swapped_bytes + usage.staying_bytes);
-    card->staying_bytes = usage.staying_bytes + managed_bytes + drivers_bytes;
     card->is_charged = account_publish(each) > 0;
-    report->stays |=
-        usage.stays | (managed_bytes ? STAYS_MANAGED : 0) | (drivers_bytes ? STAYS_WITH_DRIVER : 0);
 }
 
 static void note_work(control_message *report)
@@ -109,43 +76,116 @@ static vrl_status shut(uint64_t idle_since_ns, control_message *report)
     vmm_keep_rdma_on_card();
     report->stays = 0;
     accounts_lock();
-    accounts_each(measure_staying, report);
+    accounts_each(settle_account, report);
     accounts_unlock();
     return VRL_OK;
 }
 
-static vrl_status park(control_message *report)
+/* While a process is parked, only releases pass the gate. */
+static void hold_releases(void)
 {
-    vrl_status status = shut(0, report);
+    gate_set(GATE_SHUT);
+    gate_drain(UINT64_MAX);
+}
+
+typedef struct amounts {
+    const control_message *order; /* NULL for all */
+    uint64_t bytes[MAX_ORDINALS];
+} amounts;
+
+static void find_amount(account *each, void *closure)
+{
+    amounts *self = closure;
+    int index = member_card(jobs_parkable(), each->uuid);
+    if (index >= 0)
+        self->bytes[each->ordinal] =
+            self->order ? self->order->cards[index].movable_bytes : SWAP_ALL;
+}
+
+static vrl_status prepare(const control_message *order, control_message *report)
+{
+    vrl_status status = VRL_OK;
+    if (gate_read() == GATE_PARKED)
+        hold_releases();
+    else if (gate_read() != GATE_SHUT)
+        status = shut(0, report);
     if (status != VRL_OK)
         return status;
-    status = swap_with_accounts(VRL_TO_HOST);
+    amounts wanted = {.order = order};
+    accounts_lock();
+    accounts_each(find_amount, &wanted);
+    accounts_unlock();
+    status = swap_prepare(wanted.bytes, has_run);
+    has_run = false;
+    return status;
+}
+
+/* One that has joined since the job came to rest has nothing prepared. */
+static vrl_status move(control_message *report)
+{
+    vrl_status status = gate_read() == GATE_SHUT ? VRL_OK : prepare(&(control_message){0}, report);
+    if (status != VRL_OK)
+        return status;
+    host_space_note_running(false);
+    status = moves_out();
+    gate_set(GATE_PARKED);
+    reclaim_all_spare(); /* so that it holds no more than has moved */
+    return status;
+}
+
+static vrl_status park_all(control_message *report)
+{
+    vrl_status status = prepare(NULL, report);
+    vrl_status moved = gate_read() == GATE_SHUT ? move(report) : VRL_OK;
+    return status != VRL_OK ? status : moved;
+}
+
+static vrl_status fill(int stop_fd)
+{
+    if (gate_read() != GATE_PARKED)
+        return VRL_OK;
+    hold_releases();
+    vrl_status status = moves_fill(stop_fd);
     gate_set(GATE_PARKED);
     return status;
 }
 
 static vrl_status reopen(void)
 {
-    vrl_status status = VRL_OK;
-    if (gate_read() == GATE_PARKED) {
-        gate_set(GATE_SHUT);
-        gate_drain(UINT64_MAX); /* only releases are inside */
-        status = swap_with_accounts(VRL_TO_DEVICE);
-    }
+    if (gate_read() == GATE_PARKED)
+        hold_releases();
+    vrl_status status = gate_read() == GATE_SHUT ? moves_in() : VRL_OK;
+    has_run = true;
+    if (status == VRL_OK && gate_read() == GATE_SHUT)
+        host_space_note_running(true);
     gate_set(status == VRL_OK ? GATE_OPEN : GATE_PARKED);
     return status;
 }
 
-void orders_carry_out(const control_message *order, control_message *report)
+static vrl_status obey(const control_message *order, control_message *report, int stop_fd)
+{
+    if (order->kind != CONTROL_MOVE)
+        swap_cancel();
+    switch (order->kind) {
+    case CONTROL_OPEN:
+        return reopen();
+    case CONTROL_PREPARE:
+        return prepare(order, report);
+    case CONTROL_MOVE:
+        return move(report);
+    case CONTROL_PARK:
+        return park_all(report);
+    case CONTROL_FILL:
+        return fill(stop_fd);
+    default:
+        return gate_read() == GATE_PARKED ? VRL_OK : shut(order->worked_ns, report);
+    }
+}
+
+void orders_carry_out(const control_message *order, control_message *report, int stop_fd)
 {
     pthread_mutex_lock(&order_mutex);
-    vrl_status status = VRL_OK;
-    if (order->kind == CONTROL_OPEN)
-        status = reopen();
-    else if (order->kind == CONTROL_PARK)
-        status = park(report);
-    else if (gate_read() != GATE_PARKED)
-        status = shut(order->worked_ns, report);
+    vrl_status status = obey(order, report, stop_fd);
     pthread_mutex_unlock(&order_mutex);
 
     report->serial = order->serial;
@@ -160,12 +200,18 @@ void orders_carry_out(const control_message *order, control_message *report)
 
 static void describe_card(account *each, void *closure)
 {
-    control_card *card = card_in(closure, each);
+    control_message *report = closure;
+    control_card *card = card_in(report, each);
+    if (!card)
+        return;
     vmm_usage usage = vmm_usage_of(each->ordinal);
-    if (card) {
-        card->movable_bytes = usage.movable_bytes;
-        card->parked_bytes = usage.swapped_bytes;
-    }
+    host_usage copies = pieces_usage_of(each->ordinal);
+    card->movable_bytes = usage.movable_bytes;
+    card->swapped_bytes = usage.swapped_bytes;
+    report->copies[card - report->cards] =
+        (control_copies){(uint32_t)(copies.ram_bytes / MIB), (uint32_t)(copies.disk_bytes / MIB)};
+    if (!each->in_flight) /* else a charge may be ahead of its memory */
+        describe_staying(each, card, report);
 }
 
 void orders_describe(control_message *report)
@@ -176,6 +222,18 @@ void orders_describe(control_message *report)
     accounts_lock();
     accounts_each(describe_card, report);
     accounts_unlock();
+    bool has_staying = false;
+    for (unsigned i = 0; i < MAX_CARDS; i++)
+        has_staying |= report->cards[i].staying_bytes > 0;
+    report->stays = has_staying ? report->stays : 0;
+}
+
+bool orders_reclaim(const control_message *report)
+{
+    pthread_mutex_lock(&order_mutex);
+    bool has_worked = !is_exiting && reclaim_host_space(report->worked_ns);
+    pthread_mutex_unlock(&order_mutex);
+    return has_worked;
 }
 
 void orders_end(void)
@@ -188,5 +246,5 @@ void orders_end(void)
 void orders_reset_in_child(void)
 {
     pthread_mutex_init(&order_mutex, NULL);
-    is_swapping = false;
+    moves_reset_in_child();
 }

@@ -1,15 +1,19 @@
-/* Carrying out the supervisor's orders, and keeping the accounts right meanwhile. Only the control
+/* Carrying out the supervisor's orders. Only the control
  * thread calls these. */
 #ifndef VRL_PARK_ORDERS_H
 #define VRL_PARK_ORDERS_H
 
 #include "control/protocol.h"
 
-/* Puts the result in `report`, which lasts from one call to the next. */
-void orders_carry_out(const control_message *order, control_message *report);
+/* Puts the result in `report`, which lasts from one call to the next. An order that waits
+ * ends when `stop_fd` is readable. */
+void orders_carry_out(const control_message *order, control_message *report, int stop_fd);
 
 /* Updates the fields of the report that do not depend on an order. */
 void orders_describe(control_message *report);
+
+/* Between orders: gives host copies back where that is due. True if it gave some. */
+bool orders_reclaim(const control_message *report);
 
 /* From exit(): waits for a swap to end, and lets no other park begin. */
 void orders_end(void);

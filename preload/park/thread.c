@@ -4,9 +4,11 @@
 #include "dispatch/gate/gate.h"
 #include "hooks/hooks.h"
 #include "orders.h"
+#include "reclaim.h"
 
 #include "base/file.h"
 #include "control/client.h"
+#include "swap/host_space.h"
 #include "swap/swap.h"
 
 #include <pthread.h>
@@ -41,10 +43,10 @@ static void open_without_supervisor(control_message *report, own_wake *wake)
 {
     orders_describe(report);
     for (unsigned i = 0; i < MAX_CARDS; i++)
-        wake->swapped_bytes[i] = report->cards[i].parked_bytes;
-    orders_carry_out(&(control_message){.kind = CONTROL_OPEN}, report);
+        wake->swapped_bytes[i] = report->cards[i].swapped_bytes;
+    orders_carry_out(&(control_message){.kind = CONTROL_OPEN}, report, -1);
     wake->must_note = !report->hindrance;
-    swap_free_copies();
+    reclaim_all_spare(); /* it never parks again */
 }
 
 static void wake_without_supervisor(control_client *self, own_wake *wake)
@@ -76,11 +78,9 @@ static void serve_supervisor(control_client *self, own_wake *wake)
     if (received == RECEIVED_END)
         return;
     if (received == RECEIVED_MESSAGE)
-        orders_carry_out(&order, &self->report);
+        orders_carry_out(&order, &self->report, self->fd);
     orders_describe(&self->report);
     control_client_send_report(self);
-    if (received == RECEIVED_MESSAGE && order.kind == CONTROL_OPEN)
-        swap_free_copies(); /* it is slow, so it comes after the report */
 }
 
 static void *control(void *unused)
@@ -89,6 +89,7 @@ static void *control(void *unused)
     control_client self = control_client_make(jobs_parkable()->job);
     own_wake wake = {0};
     gate_enable_fast_path();
+    host_space_join(self.job->folder);
     for (;;) {
         eventfd_t ignored;
         if (private_is_open(wake_fd)) /* the program may have closed it */
@@ -99,7 +100,8 @@ static void *control(void *unused)
             serve_supervisor(&self, &wake);
         else
             wake_without_supervisor(&self, &wake);
-        control_client_wait(&self, wake_fd);
+        if (!orders_reclaim(&self.report))
+            control_client_wait(&self, wake_fd);
     }
     return NULL;
 }

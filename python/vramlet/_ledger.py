@@ -60,6 +60,9 @@ class Reservation:
     is_parkable: bool
     parked_bytes: int
     deficit_bytes: int = 0
+    swapped_bytes: int = 0
+    disk_bytes: int = 0
+    immovable_bytes: int = 0
 
 
 def _reservation(fields: dict[str, Any]) -> Reservation:

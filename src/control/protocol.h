@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#define CONTROL_TEXT_BYTES 768
+#define CONTROL_TEXT_BYTES 640
 /* How long a process may take to bring its work to rest. */
 #define CONTROL_REST_NS (5 * SECOND)
 
@@ -17,24 +17,33 @@ typedef enum control_kind {
     /* Orders to a process, valid in any state. Reports answer with the order's serial number. */
     CONTROL_OPEN, /* bring the memory back, and let calls through */
     CONTROL_SHUT, /* hold calls back, and wait for the card */
-    CONTROL_PARK, /* that, and move the memory to the host */
+    CONTROL_PARK, /* that, and move all of the memory to the host */
     CONTROL_REPORT,
     /* Between the supervisor and `vramlet park` or `wake`. */
     CONTROL_ASK_PARK,
     CONTROL_ASK_WAKE,
     CONTROL_NEWS,
-    CONTROL_ANSWER
+    CONTROL_ANSWER,
+    /* More orders, for a process that is shut or parked. */
+    CONTROL_PREPARE, /* choose each card's `movable_bytes`, and claim the host's room for them */
+    CONTROL_MOVE,    /* move those, and be parked */
+    CONTROL_FILL     /* while the job's wake is chosen, bring back what there is room for */
 } control_kind;
 
 typedef struct control_card {
     uint64_t movable_bytes;
-    uint64_t parked_bytes;
-    /* These two are as of the latest CONTROL_SHUT. */
+    uint64_t swapped_bytes;
     uint64_t staying_bytes; /* beside its contexts */
-    uint64_t is_charged;
+    uint64_t is_charged;    /* as of the latest CONTROL_SHUT */
 } control_card;
 
-/* It has no padding, so that two can be compared as bytes. */
+typedef struct control_copies {
+    uint32_t ram_mib;
+    uint32_t disk_mib;
+} control_copies;
+
+/* It has no padding, so that two can be compared as bytes. Its size and offsets are those of the
+ * version, since a job's supervisor outlasts an upgrade of the command and the preload. */
 typedef struct control_message {
     uint32_t version;
     uint32_t kind;
@@ -46,6 +55,7 @@ typedef struct control_message {
     uint64_t is_blocked;           /* a call waits, at the gate or for room */
     control_card cards[MAX_CARDS]; /* in the lease's order */
     char text[CONTROL_TEXT_BYTES];
+    control_copies copies[MAX_CARDS];
 } control_message;
 
 /* These three give a private descriptor that never blocks, or -1 with errno set. */

@@ -14,6 +14,7 @@
 #include "ledger/lease/group.h"
 #include "ledger/lease/job_environment.h"
 #include "ledger/lease/member.h"
+#include "ledger/store/host_account.h"
 #include "ledger/store/job_note.h"
 
 /* An allocator's use of a lease. */

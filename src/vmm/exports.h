@@ -1,5 +1,5 @@
 /* Segments that have left the process's table, but that an exported descriptor still keeps alive.
- * They have a lock of their own, so that a query can sweep them during a swap. */
+ * They have a lock of their own. */
 #ifndef VRL_VMM_EXPORTS_H
 #define VRL_VMM_EXPORTS_H
 

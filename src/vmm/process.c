@@ -7,12 +7,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 const cuda_api *_Atomic vmm_driver;
+void (*vmm_release_pieces)(struct piece_list *pieces);
 
-/* It may be taken with the preload's accounts locked, and is held for the whole of a swap. */
+/* It may be taken with the preload's accounts locked. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static segment_table table;
 
@@ -21,6 +21,7 @@ static struct {
     _Atomic uint64_t created_bytes;
     _Atomic uint64_t movable_bytes;
     _Atomic uint64_t swapped_bytes;
+    _Atomic uint64_t lost_bytes;
     _Atomic uint64_t staying_bytes;
     atomic_uint stays;
 } usage[MAX_ORDINALS];
@@ -43,6 +44,8 @@ static _Atomic uint64_t *sum_of(const segment *self)
     cu_device card = segment_card(self);
     if (self->stays)
         return &usage[card].staying_bytes;
+    if (self->is_lost)
+        return &usage[card].lost_bytes;
     return self->state == SEGMENT_SWAPPED ? &usage[card].swapped_bytes : &usage[card].movable_bytes;
 }
 
@@ -62,9 +65,18 @@ void vmm_set_state(segment *changed, segment_state state)
     *sum_of(changed) += changed->memory.bytes;
 }
 
+void vmm_set_lost(segment *changed)
+{
+    vmm_lock();
+    *sum_of(changed) -= changed->memory.bytes;
+    changed->is_lost = changed->state == SEGMENT_SWAPPED;
+    *sum_of(changed) += changed->memory.bytes;
+    vmm_unlock();
+}
+
 static void keep_on_card(segment *self, unsigned reason)
 {
-    if (!self->is_movable || !reason)
+    if (!self->is_movable || self->is_lost || !reason)
         return;
     *sum_of(self) -= self->memory.bytes;
     self->stays |= reason;
@@ -78,6 +90,7 @@ vmm_usage vmm_usage_of(cu_device card)
     return (vmm_usage){.created_bytes = usage[card].created_bytes,
                        .movable_bytes = usage[card].movable_bytes,
                        .swapped_bytes = usage[card].swapped_bytes,
+                       .lost_bytes = usage[card].lost_bytes,
                        .staying_bytes = staying_bytes,
                        .stays = staying_bytes ? usage[card].stays : 0};
 }
@@ -89,8 +102,8 @@ static void release_if_unused(segment *self)
         return;
     if (self->is_movable && self->state != SEGMENT_SWAPPED)
         (void)DRIVER(cuMemRelease, self->memory.handle);
-    if (self->host_copy)
-        munmap(self->host_copy, self->memory.bytes);
+    if (self->pieces)
+        vmm_release_pieces(self->pieces);
     add_to_usage(self, -1);
     table_remove_segment(&table, self);
     if (!exports_adopt(self))

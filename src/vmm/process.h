@@ -51,14 +51,15 @@ void vmm_keep_rdma_on_card(void);
 
 typedef struct vmm_usage {
     uint64_t created_bytes; /* by the program, wherever they are now */
-    /* Each segment that was created movable is in one of these three. */
+    /* Each segment that was created movable is in one of these four. */
     uint64_t movable_bytes; /* on the card */
     uint64_t swapped_bytes;
+    uint64_t lost_bytes;
     uint64_t staying_bytes;
     unsigned stays;
 } vmm_usage;
 
-/* It takes no lock, so it also answers during a swap. */
+/* It takes no lock. */
 vmm_usage vmm_usage_of(cu_device card);
 
 /* A child cannot use what its parent allocated. */
@@ -68,6 +69,10 @@ void vmm_reset_in_child(void);
 segment_table *vmm_lock(void);
 void vmm_unlock(void);
 void vmm_set_state(segment *changed, segment_state state);
+/* For one that is swapped. It takes the lock itself. */
+void vmm_set_lost(segment *changed);
+/* Takes over the pieces of a segment that is released. It is called with the lock. */
+extern void (*vmm_release_pieces)(struct piece_list *pieces) __attribute__((visibility("hidden")));
 
 static inline cu_device segment_card(const segment *self)
 {

@@ -85,7 +85,7 @@ static const char *validate_segment(const segment *each)
 {
     if (segment_is_unused(each))
         return "an unused segment was not released";
-    if (each->state != SEGMENT_RESIDENT && !each->host_copy)
+    if (each->state != SEGMENT_RESIDENT && !each->pieces)
         return "a segment's bytes are nowhere";
     if (each->state != SEGMENT_RESIDENT && (!each->is_movable || each->stays))
         return "a segment that must stay has moved";

@@ -14,8 +14,8 @@
  *   2. A mapping's segment is in the same table and lists it, and lists no other mapping.
  *   3. A segment has a handle or a mapping. With neither it is released, though an export
  *      keeps its memory alive.
- *   4. Every byte is somewhere: a segment that is not resident has a host copy. Only a movable
- *      segment with no reason to stay is ever in that state.
+ *   4. Every byte is somewhere: a segment that is not resident has its pieces saved, unless it is
+ *      lost. Only a movable segment with no reason to stay is ever in that state.
  *   5. No mapping of a resident segment is suspended, and all of a swapped segment's are.
  *   6. Only a leaving mapping waits for a timeline.
  *
@@ -34,8 +34,8 @@
 
 typedef enum segment_state {
     SEGMENT_RESIDENT,   /* its bytes are on the card */
-    SEGMENT_IN_TRANSIT, /* they are in the host copy, but it also has memory on the card */
-    SEGMENT_SWAPPED     /* they are in the host copy, and `memory.handle` is void */
+    SEGMENT_IN_TRANSIT, /* they are on the host, but it also has memory on the card */
+    SEGMENT_SWAPPED     /* they are on the host, and `memory.handle` is void */
 } segment_state;
 
 typedef struct segment {
@@ -49,8 +49,9 @@ typedef struct segment {
     bool is_movable;
     bool is_internal; /* it backs cuMemAlloc, and the program did not create it */
     segment_state state;
-    unsigned stays; /* STAYS_*: why it can no longer move */
-    void *host_copy;
+    unsigned stays;              /* STAYS_*: why it can no longer move */
+    bool is_lost;                /* it was released with no copy, since its context was dead */
+    struct piece_list *pieces;   /* see swap/piece.h; NULL until a swap has looked at it */
     off_t export_tag;            /* 0 if it was never exported as a descriptor */
     struct segment *next_export; /* see exports.h */
 } segment;

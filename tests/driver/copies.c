@@ -16,9 +16,10 @@ typedef struct move {
 static void run_move(void *argument)
 {
     move *self = argument;
-    if (hardware_has_fault('s'))
+    bool may_stall = self->bytes >= MIB; /* not the fingerprint's tables */
+    if (may_stall && hardware_has_fault('s'))
         hardware_note_fault('S');
-    while (hardware_has_fault('s'))
+    while (may_stall && hardware_has_fault('s'))
         nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
     memcpy(self->to, self->from, self->bytes);
     free(self);

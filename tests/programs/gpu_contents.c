@@ -159,6 +159,13 @@ static cu_result check_all(void)
     return CU_OK;
 }
 
+static cu_result read_all(void)
+{
+    for (size_t i = 0; i < vault_count; i++)
+        TRY(visit(&vaults[i], false));
+    return CU_OK;
+}
+
 static cu_result spin_once(void)
 {
     cu_address scratch;
@@ -214,6 +221,8 @@ int contents_act(const char *verb, const char *word, const uint64_t numbers[3])
         return keep(word, numbers[0], numbers[1]);
     if (strcmp(verb, "check") == 0)
         return check_all();
+    if (strcmp(verb, "verify") == 0)
+        return read_all();
     if (strcmp(verb, "drop") == 0)
         return drop_every(max_u64(number, 1));
     if (strcmp(verb, "spin") == 0) {

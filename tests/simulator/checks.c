@@ -67,10 +67,12 @@ void check_room(history *self)
     for (const job *each = self->jobs; each < self->jobs + self->job_count; each++) {
         for (unsigned i = 0; each->lease && i < each->lease->count; i++) {
             const lease_card *card = &each->lease->cards[i];
-            uint64_t promised = each->phase == SWAPPED_OUT ? 0 : card->charge_bytes;
-            bytes[card->key][each->script.uid] += max_u64(promised, each->allocated_bytes);
-            context_bytes[card->key] += promised ? 0 : min_u64(each->allocated_bytes, CONTEXT);
-            has_woken[card->key] |= promised && each->has_woken;
+            uint64_t promised =
+                each->phase == SWAPPED_OUT || each->phase == MOVING_OUT ? 0 : card->charge_bytes;
+            bytes[card->key][each->script.uid] += max_u64(promised, each->allocated_bytes[i]);
+            context_bytes[card->key] += promised ? 0 : min_u64(each->allocated_bytes[i], CONTEXT);
+            has_woken[card->key] |=
+                (promised || each->allocated_bytes[i] > CONTEXT) && each->has_woken;
             resident[card->key] += promised > 0;
             unlimited[card->key] += promised > 0 && card->max_bytes == NO_LIMIT;
         }

@@ -81,15 +81,17 @@ int main(int argc, char **argv)
     uint64_t count = strtoull(argv[2], NULL, 10);
     uint64_t violations = 0;
     uint64_t swaps = 0;
+    uint64_t fills = 0;
     for (uint64_t seed = first; seed - first < count; seed++) {
         history each = options;
         each.seed = seed;
         play(&each);
         swaps += each.swaps;
+        fills += each.fills;
         if (each.violation && ++violations <= MOST_SHOWN)
             printf("seed %" PRIu64 ": %s\n", seed, each.violation);
     }
-    printf("%" PRIu64 " histories, %" PRIu64 " swaps, %" PRIu64 " violations\n", count, swaps,
-           violations);
+    printf("%" PRIu64 " histories, %" PRIu64 " swaps, %" PRIu64 " fills, %" PRIu64 " violations\n",
+           count, swaps, fills, violations);
     return violations > 0;
 }

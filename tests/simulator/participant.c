@@ -31,8 +31,26 @@ static void set_use(job *who, uint64_t bytes)
 
 static void allocate(job *who, uint64_t bytes)
 {
-    who->allocated_bytes = bytes;
+    for (unsigned i = 0; i < who->lease->count; i++)
+        who->allocated_bytes[i] = bytes;
     set_use(who, bytes);
+}
+
+static void restore_use(job *who)
+{
+    for (unsigned i = 0; i < who->lease->count; i++)
+        who->lease->cards[i].counted_bytes = who->allocated_bytes[i];
+}
+
+/* As the supervisor does before and after a move. */
+static void publish_swapped(job *who, bool is_moving)
+{
+    lease_record *lease = who->lease;
+    lease->flags = (lease->flags & ~(uint64_t)LEASE_MOVING) | (is_moving ? LEASE_MOVING : 0);
+    for (unsigned i = 0; i < lease->count; i++) {
+        lease->cards[i].movable_bytes = sub_or_zero(who->allocated_bytes[i], CONTEXT);
+        lease->cards[i].swapped_bytes = who->resident_bytes - who->allocated_bytes[i];
+    }
 }
 
 static bool is_hung(const history *self, const job *who)
@@ -189,6 +207,8 @@ static void confirm_charge(history *self, job *who)
         return;
     }
     lease->state = LEASE_RESIDENT;
+    lease->flags &= ~(uint64_t)LEASE_MOVING;
+    lease->idle_since_ns = 0;
     lease->granted_ns = self->now_ns;
     lease->queued_ns = who->request->rank.arrival_ns;
     who->resident_bytes =
@@ -209,13 +229,13 @@ static void settle_charge(history *self, job *who)
     bool passes = passes_check(self, who);
     bool is_queued = who->phase == QUEUED || who->phase == SWAPPED_OUT;
     if (passes && is_growing(who)) {
-        who->allocated_bytes = who->resident_bytes = who->request->cards[0].want_bytes;
+        allocate(who, who->resident_bytes = who->request->cards[0].want_bytes);
         note_event(self, who, "grows");
     } else if (passes) {
         confirm_charge(self, who);
     }
     note_change(self, who, passes ? "confirms" : "withdraws");
-    set_use(who, who->allocated_bytes);
+    restore_use(who);
     for (unsigned i = 0; i < who->lease->count; i++)
         who->lease->cards[i].pending_bytes = 0;
     who->is_pending = false;
@@ -302,49 +322,108 @@ static void follow_target(history *self, job *who, const plan_entry *entry)
     plan_free(&own.plan);
 }
 
+/* False if it is stuck. */
+static bool can_move(history *self, job *who)
+{
+    if (self->now_ns >= who->script.stuck_until_ns ||
+        (who->script.sticks_when_out && who->phase == RUNNING))
+        return true;
+    who->lease->hindrance = VRL_HINDRANCE_BUSY;
+    who->lease->retry_ns = self->now_ns + BACK_OFF_NS;
+    who->hindered_ns = self->now_ns;
+    note_change(self, who, "cannot swap");
+    return false;
+}
+
+static void begin_moving_out(job *who)
+{
+    who->phase = MOVING_OUT;
+    who->lease->state = LEASE_SWAPPED;
+    who->lease->hindrance = 0;
+    publish_swapped(who, true);
+}
+
 static void come_to_rest(history *self, job *who)
 {
     who->phase = RUNNING;
-    if (self->now_ns < who->script.stuck_until_ns) {
-        who->lease->hindrance = VRL_HINDRANCE_BUSY;
-        who->lease->retry_ns = self->now_ns + BACK_OFF_NS;
-        who->hindered_ns = self->now_ns;
-        note_change(self, who, "cannot swap");
-    } else if (!who->rests_as_idle || !is_busy(who)) {
-        who->phase = MOVING_OUT;
-        drop_request(who); /* a growth is asked for again after the wake */
-        note_swap(self, who);
+    if (!can_move(self, who) || (who->rests_as_idle && is_busy(who)))
+        return;
+    drop_request(who); /* a growth is asked for again after the wake */
+    who->must_wake = !who->rests_as_idle;
+    begin_moving_out(who);
+    note_swap(self, who);
+}
+
+static void note_targets(job *who, const plan_entry *held)
+{
+    for (unsigned i = 0; i < held->count; i++)
+        who->target_bytes[i] = held->cards[i].target_bytes;
+}
+
+/* One step toward the targets, from either side. True if it was there already. */
+static bool move(history *self, job *who)
+{
+    bool is_there = true;
+    for (unsigned i = 0; i < who->lease->count; i++) {
+        uint64_t *bytes = &who->allocated_bytes[i];
+        uint64_t before = *bytes;
+        if (who->phase == MOVING_IN)
+            *bytes = min_u64(before + MOVED_BYTES_PER_TICK, who->resident_bytes);
+        else
+            *bytes -= min_u64(sub_or_zero(before, who->target_bytes[i]), MOVED_BYTES_PER_TICK);
+        is_there &= *bytes == before;
     }
+    restore_use(who);
+    note_change(self, who, NULL);
+    return is_there;
 }
 
 static void move_out(history *self, job *who)
 {
-    allocate(who, max_u64(sub_or_zero(who->allocated_bytes, MOVED_BYTES_PER_TICK), CONTEXT));
-    note_change(self, who, NULL);
-    if (who->allocated_bytes > CONTEXT)
+    if (!move(self, who))
         return;
     lease_record *lease = who->lease;
     who->phase = SWAPPED_OUT;
-    lease->state = LEASE_SWAPPED;
-    lease->idle_since_ns = lease->hindrance = 0;
-    for (unsigned i = 0; i < lease->count; i++)
-        lease->cards[i].swapped_bytes = who->resident_bytes - CONTEXT;
+    publish_swapped(who, false);
     note_change(self, who, "is out");
-    if (!who->rests_as_idle)
+    if (who->must_wake)
         who->request =
             request_for(self, who, lease_resident_bytes(lease, lease->cards), lease->queued_ns + 1);
+    who->must_wake = false;
 }
 
 static void move_in(history *self, job *who)
 {
-    allocate(who, min_u64(who->allocated_bytes + MOVED_BYTES_PER_TICK, who->resident_bytes));
-    note_change(self, who, NULL);
-    if (who->allocated_bytes < who->resident_bytes)
+    if (!move(self, who))
         return;
     who->phase = RUNNING;
     who->paused_since_ns = self->now_ns;
     for (unsigned i = 0; lease_is_range(who->lease) && i < who->lease->count; i++)
         who->lease->cards[i].charge_bytes = who->script.min_bytes;
+}
+
+/* A chosen wake raises its use by what the plan showed, and keeps that if a second plan agrees. */
+static void fill(history *self, job *who, const plan_entry *held)
+{
+    publish_swapped(who, true);
+    for (unsigned i = 0; i < held->count; i++) {
+        uint64_t *bytes = &who->allocated_bytes[i];
+        uint64_t raised = min_u64(min_u64(held->cards[i].fill_bytes, who->resident_bytes),
+                                  *bytes + MOVED_BYTES_PER_TICK);
+        if (raised <= *bytes)
+            continue;
+        who->lease->cards[i].counted_bytes = raised;
+        sighting again;
+        sighting_take(self, NULL, false, &again);
+        if (sighting_find(&again, who->lease)->cards[i].fill_bytes >= raised) {
+            *bytes = raised;
+            self->fills++;
+            note_move(self, who, "fills");
+        }
+        plan_free(&again.plan);
+        restore_use(who);
+    }
+    publish_swapped(who, false);
 }
 
 static void follow_plan(history *self, job *who, const sighting *seen)
@@ -355,9 +434,16 @@ static void follow_plan(history *self, job *who, const sighting *seen)
         settle_charge(self, who);
     } else if (who->phase == RUNNING && held && held->must_swap) {
         who->phase = COMING_TO_REST;
+        note_targets(who, held);
         who->rests_as_idle = who->lease->idle_since_ns != 0;
         who->phase_end_ns = self->now_ns + random_below(self, 10) * TICK_NS;
         note_change(self, who, "comes to rest");
+    } else if (who->phase == SWAPPED_OUT && held && held->must_swap) {
+        note_targets(who, held);
+        if (can_move(self, who)) {
+            begin_moving_out(who);
+            note_move(self, who, "gives up more");
+        }
     } else if (who->phase == SWAPPED_OUT && !who->request && is_busy(who)) {
         who->request = request_for(self, who, lease_resident_bytes(who->lease, who->lease->cards),
                                    self->now_ns);
@@ -365,6 +451,8 @@ static void follow_plan(history *self, job *who, const sighting *seen)
     } else if (who->phase == SWAPPED_OUT && who->request && self->wakes_by_old_rule) {
         wake_by_old_rule(self, who);
     } else if (who->request && asked) {
+        if (who->phase == SWAPPED_OUT && held && held->chosen_request && !asked->answer.is_ready)
+            fill(self, who, held);
         wait_in_queue(self, who, asked);
     } else if (who->phase == RUNNING && held && lease_shrinks(who->lease)) {
         follow_target(self, who, held);

@@ -53,6 +53,7 @@ static void choose_fault(history *self, job_script *out)
         break;
     case 3:
         out->stuck_until_ns = when_ns + seconds(self, 1, 200);
+        out->sticks_when_out = out->stuck_until_ns && random_below(self, 2);
         break;
     default:
         break;

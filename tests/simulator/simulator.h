@@ -42,6 +42,7 @@ typedef struct job_script {
     uint64_t hang_ns;
     uint64_t thaw_ns;
     uint64_t stuck_until_ns; /* it cannot shrink or swap before this */
+    bool sticks_when_out;    /* its first swap works, but it cannot give up its remainder */
 } job_script;
 
 typedef enum job_phase {
@@ -63,8 +64,9 @@ typedef struct job {
     bool is_pending;       /* its request is published as a charge, and not yet checked */
     uint64_t pending_since_ns;
     uint32_t pending_cards;
-    uint64_t allocated_bytes; /* on each of its cards, in truth */
-    uint64_t resident_bytes;  /* what it has when all is on the card */
+    uint64_t allocated_bytes[MOST_CARDS]; /* in truth, in its lease's order */
+    uint64_t target_bytes[MOST_CARDS];    /* of its latest move out */
+    uint64_t resident_bytes;              /* what it has when all is on the card */
 
     uint64_t worked_ns;
     uint64_t burst_left_ns;
@@ -75,6 +77,7 @@ typedef struct job {
     uint64_t hindered_ns;
     uint64_t last_asked_ns;
     bool rests_as_idle;
+    bool must_wake;
     bool was_protected;
     bool has_woken;
     target_delay delay;
@@ -102,6 +105,7 @@ typedef struct history {
     uint64_t progress_ns; /* when a job that ends last worked */
     vrl_lease_id last_id;
     uint64_t swaps;
+    uint64_t fills;
     const char *violation;
 } history;
 

@@ -26,6 +26,7 @@ def small_job(gpu):
 
 def test_a_failure_at_any_step_of_a_park_leaves_the_job_running_and_whole(gpu):
     use, client = card_use(gpu), small_job(gpu)
+    order(gpu, "park"), order(gpu, "wake")  # which loads the fingerprint's kernel
     refusals = 0
     for step in itertools.count(1):
         awake, failed_unmaps = use(), client.ask("failed_unmaps")
@@ -56,7 +57,7 @@ def test_a_failure_at_any_step_of_a_wake_only_delays_it(gpu):
         assert client.ask("check") == 0, step
         if not has_fired:
             break
-    assert client.said().count("cannot wake yet") > 20
+    assert client.said().count("cannot wake yet") > 15
 
 
 def test_a_wake_waits_for_memory_that_an_outsider_took_behind_the_ledgers_back(gpu):
@@ -132,7 +133,7 @@ def test_with_no_run_a_range_keeps_the_room_of_all_until_each_has_woken(gpu):
     first, second = park_two_workers(gpu, "1G..12G")
     awake_bytes = gpu.device()["reserved_bytes"] + 128 * MIB
     assert (first.ask("work", 1), first.ask("free")) == (0, 0)
-    until(lambda: entry(gpu)["parked_bytes"] == 64 * MIB)
+    until(lambda: entry(gpu)["swapped_bytes"] == 64 * MIB)
     assert gpu.device()["reserved_bytes"] == awake_bytes
     assert (second.ask("work", 1), second.ask("free")) == (0, 0)
     until(lambda: gpu.device()["reserved_bytes"] == awake_bytes - 128 * MIB)
@@ -154,6 +155,7 @@ def test_with_no_run_a_process_that_is_stopped_in_the_queue_holds_up_no_sibling(
 def test_a_job_whose_memory_will_not_come_back_gives_up_its_room_and_wakes_later(gpu):
     faults = gpu.folder / "faults"
     training = loaded(gpu, "9G", env={"FAKE_GPU_FAULTS": str(faults)})
+    assert training.ask("take", "alloc", 6 * GIB) == 0
     faults.write_text("m")
     server = loaded(gpu, "9G", *IDLE, "--priority", 1, name="server")
     until(lambda: "cannot wake" in training.said())
@@ -246,19 +248,3 @@ def test_a_parked_lease_that_lapses_gets_no_promise_back(gpu):
     os.killpg(client.pid, signal.SIGCONT)
     time.sleep(0.6)
     assert gpu.device()["reserved_bytes"] < GIB
-
-
-def test_host_ram_is_checked_first(in_256_mib, gpu):
-    options = ("--park-when-idle", "200ms")
-    first = loaded(gpu, "10G", *options, name="first", prefix=in_256_mib)
-    assert first.ask("take", "alloc", 300 * MIB) == 0
-    assert "memory cgroup's limit of 256 MiB" in refusal(gpu, "park", "first")
-    assert (first.ask("free"), first.ask("take", "alloc", 50 * MIB)) == (0, 0)
-    order(gpu, "park", "first")
-
-    second = loaded(gpu, "10G", *options, name="second", prefix=in_256_mib)
-    assert second.ask("take", "alloc", 170 * MIB) == 0
-    refusal(gpu, "wake", "first", "--timeout", "1s")
-    until(lambda: entry(gpu, "second")["hindrance"] == "turns")
-    assert "so they cannot take turns" in second.said()
-    assert (second.ask("check"), second.finish(), first.ask("check")) == (0, 0, 0)

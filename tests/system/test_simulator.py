@@ -9,11 +9,11 @@ COUNT = int(os.environ.get("SIMULATOR_HISTORIES", 500 if IS_SANITIZED else 3000)
 
 
 def test_no_history_overcommits_starves_or_keeps_moving():
-    histories, _, swaps, _, violations, _ = output_of(
+    histories, _, swaps, _, fills, _, violations, _ = output_of(
         PROGRAMS / "simulator", "1", str(COUNT)
     ).split()
     assert (int(histories), int(violations)) == (COUNT, 0)
-    assert int(swaps) > COUNT
+    assert min(int(swaps), int(fills)) > COUNT
 
 
 def test_it_finds_the_livelock_when_the_rule_against_it_is_taken_out():

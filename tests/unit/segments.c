@@ -77,9 +77,9 @@ static void the_validator_names_each_broken_invariant(void **state)
     ASSERT_FAULT("another's mapping", own.mappings[0].segment = second);
     ASSERT_FAULT("no segment lists", LIST_REMOVE(&own.mappings[1], aliases));
     ASSERT_FAULT("nowhere", second->state = SEGMENT_IN_TRANSIT);
-    ASSERT_FAULT("must stay", second->state = SEGMENT_IN_TRANSIT, second->host_copy = &own);
+    ASSERT_FAULT("must stay", second->state = SEGMENT_IN_TRANSIT, second->pieces = (void *)&own);
     ASSERT_FAULT("suspended", own.mappings[1].state = MAPPING_SUSPENDED);
-    ASSERT_FAULT("suspended", second->state = SEGMENT_SWAPPED, second->host_copy = &own,
+    ASSERT_FAULT("suspended", second->state = SEGMENT_SWAPPED, second->pieces = (void *)&own,
                  second->is_movable = true);
     ASSERT_FAULT("not leaving", own.mappings[1].timeline = (struct timeline *)&own);
 }

@@ -1,7 +1,7 @@
 /* The process's table of segments and swapping, with no preload around them. */
 #include "rig.h"
+#include "swapping.h"
 
-#include "swap/swap.h"
 #include "vmm/exports.h"
 #include "vmm/process.h"
 
@@ -68,16 +68,15 @@ static void swap_out_takes_whole_segments_until_it_has_enough(void **state)
     (void)state;
     for (size_t i = 0; i < SLOTS; i++)
         fill_slot(i, vmm_create_movable);
-    assert_ok(swap_out(0));
+    assert_ok(move_out(0));
     assert_swapped(0);
-    assert_ok(swap_out(SEGMENT + 1));
+    assert_ok(move_out(SEGMENT + 1));
     assert_swapped(2);
-    assert_ok(swap_out(SEGMENT));
+    assert_ok(move_out(SEGMENT));
     assert_swapped(3);
     assert_int_equal(vmm_usage_of(0).movable_bytes, SEGMENT);
 
-    assert_ok(swap_in());
-    swap_free_copies();
+    assert_ok(swap_in(has_room));
     assert_swapped(0);
     for (size_t i = 0; i < SLOTS; i++)
         assert_stamped(slot(i), SEGMENT, i + 1);
@@ -89,7 +88,7 @@ static void one_unmap_may_cover_resident_and_swapped_segments(void **state)
     (void)state;
     for (size_t i = 0; i < SLOTS; i++)
         fill_slot(i, i % 2 ? vmm_create_movable : vmm_create);
-    assert_ok(swap_out(SWAP_ALL));
+    assert_ok(move_out(SWAP_ALL));
     assert_swapped(SLOTS / 2);
     assert_stamped(slot(2), SEGMENT, 3);
     assert_int_equal(vmm_unmap(base + SEGMENT + SEGMENT / 2, SEGMENT / 2), CU_E_INVALID_VALUE);
@@ -105,9 +104,9 @@ static void a_retained_handle_makes_an_alias_that_moves_with_its_segment(void **
     map_at(1, handle);
     assert_cu(vmm_release(handle));
     assert_int_equal(vmm_release(handle), CU_E_INVALID_VALUE);
-    assert_ok(swap_out(SWAP_ALL));
+    assert_ok(move_out(SWAP_ALL));
     assert_swapped(1);
-    assert_ok(swap_in());
+    assert_ok(swap_in(has_room));
     assert_stamped(slot(1), SEGMENT, 1);
     stamp(slot(1), SEGMENT, 9);
     assert_stamped(slot(0), SEGMENT, 9);
@@ -121,7 +120,7 @@ static void an_exported_segment_stays_and_counts_until_its_descriptor_is_closed(
     int fd;
     assert_cu(vmm_create_movable(&handle, SEGMENT, &on_card, 0));
     assert_cu(vmm_export(&fd, handle, CU_SHARE_AS_DESCRIPTOR, 0));
-    assert_ok(swap_out(SWAP_ALL));
+    assert_ok(move_out(SWAP_ALL));
     assert_swapped(0);
     assert_int_equal(vmm_usage_of(0).stays, STAYS_SHARED);
     assert_cu(vmm_release(handle));

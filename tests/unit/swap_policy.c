@@ -57,7 +57,73 @@ static void only_those_swap_that_the_waiter_needs(void **state)
     assert_false(swaps(small) || swaps(large) || swaps(busy));
     world.waiters[0].name.rank.priority = waiter->rank.priority = 1;
     assert_true(!swaps(small) && swaps(large) && swaps(busy));
-    assert_int_equal(target(large), 1);
+}
+
+static lease_record *partly_out(lease_record *self, uint64_t use_bytes)
+{
+    lease_card *card = &self->cards[0];
+    self->state = LEASE_SWAPPED;
+    card->swapped_bytes = card->counted_bytes - use_bytes;
+    card->counted_bytes = use_bytes;
+    card->movable_bytes = use_bytes - card->fixed_bytes;
+    return self;
+}
+
+static void only_the_shortfall_moves_and_the_target_holds_while_it_does(void **state)
+{
+    (void)state;
+    lease_record *server = parkable(50, SECOND);
+    const lease_record *waiter = waiting(request(45));
+    assert_true(swaps(server) && target(server) == 35);
+    partly_out(server, 50)->flags |= LEASE_MOVING;
+    for (; server->cards[0].counted_bytes > 35; server->cards[0].counted_bytes--)
+        assert_true(swaps(server) && target(server) == 35 && !decide(waiter).is_ready);
+    assert_false(swaps(server));
+    assert_starts(waiter);
+}
+
+static void remainders_go_before_anyone_pauses_and_the_longest_idle_first(void **state)
+{
+    (void)state;
+    lease_record *recent = partly_out(parkable(40, SECOND), 20);
+    lease_record *paused = partly_out(parkable(40, 0), 20);
+    lease_record *old = partly_out(parkable(40, HOUR), 20);
+    lease_record *idle = parkable(20, DAY - 1);
+    assert_false(swaps(recent) || swaps(paused) || swaps(old));
+    lease_record *waiter = waiting(request(5));
+    assert_true(target(old) == 15 && !swaps(recent) && !swaps(paused));
+    waiter->cards[0].want_bytes = 25;
+    assert_true(target(old) == 1 && target(recent) == 14 && !swaps(paused));
+    waiter->cards[0].want_bytes = 57;
+    assert_true(target(recent) == 1 && target(paused) == 1 && !swaps(idle));
+}
+
+static void a_remainder_that_cannot_go_counts_as_fixed_but_is_still_asked(void **state)
+{
+    (void)state;
+    lease_record *stuck = partly_out(parkable(60, HOUR), 50);
+    lease_record *good = parkable(30, SECOND);
+    const lease_record *waiter = waiting(request(60));
+    stuck->hindrance = VRL_HINDRANCE_HOST_RAM;
+    stuck->retry_ns = DAY + 1;
+    assert_false(decide(waiter).chosen || swaps(stuck) || swaps(good));
+    stuck->retry_ns = DAY;
+    assert_true(swaps(stuck) && !swaps(good));
+}
+
+static void a_chosen_wake_fills_the_room_as_it_comes_free(void **state)
+{
+    (void)state;
+    lease_record *leaving = partly_out(parkable(50, SECOND), 50);
+    lease_record *coming = partly_out(parkable(50, HOUR), 30);
+    assert_int_equal(planned(coming)->cards[0].fill_bytes, 0);
+    waiting(request_by(coming, 50));
+    for (uint64_t bytes = 50; bytes >= 30; bytes--) {
+        leaving->cards[0].counted_bytes = bytes;
+        assert_int_equal(planned(coming)->cards[0].fill_bytes, 80 - bytes);
+        assert_true(target(leaving) == 30 && !swaps(coming));
+        coming->cards[0].counted_bytes = 80 - bytes;
+    }
 }
 
 static void one_that_is_out_stays_out_while_another_still_swaps(void **state)
@@ -107,9 +173,9 @@ static void nobody_swaps_beside_a_cache_that_cannot_shrink_and_that_is_still_ask
     lease_record *cache = elastic(5, 40, 40, 1);
     lease_record *training = parkable(40, 0);
     waiting(at_priority(1, request(60)));
-    assert_true(swaps(training) && target(cache) == 19);
+    assert_true(target(training) == 15 && target(cache) == 5);
     cache->asked_since_ns = DAY - SILENCE_NS - 1;
-    assert_true(!swaps(training) && target(cache) == 19);
+    assert_true(!swaps(training) && target(cache) == 5);
 }
 
 static void elastic_holders_give_first_and_a_stopped_waiter_swaps_nobody(void **state)
@@ -470,6 +536,10 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start_afresh, start_afresh)
     const struct CMUnitTest tests[] = {
         TEST(only_those_swap_that_the_waiter_needs),
+        TEST(only_the_shortfall_moves_and_the_target_holds_while_it_does),
+        TEST(remainders_go_before_anyone_pauses_and_the_longest_idle_first),
+        TEST(a_remainder_that_cannot_go_counts_as_fixed_but_is_still_asked),
+        TEST(a_chosen_wake_fills_the_room_as_it_comes_free),
         TEST(one_that_is_out_stays_out_while_another_still_swaps),
         TEST(another_swaps_in_place_of_one_that_cannot),
         TEST(one_that_could_not_swap_tries_again_alone),

@@ -18,6 +18,7 @@ typedef struct cu_event_object *cu_event;
 typedef struct cu_pool_object *cu_pool;
 typedef struct cu_array_object *cu_array;
 typedef struct cu_module_object *cu_module;
+typedef struct cu_function_object *cu_function;
 typedef struct cu_graph_object *cu_graph;
 typedef struct cu_node_object *cu_node;
 typedef struct cu_exec_object *cu_exec;
@@ -245,6 +246,10 @@ typedef struct cu_shape_3d {
     X(cuMemcpyAsync, cuMemcpyAsync, 4000, , (cu_address, cu_address, size_t, cu_stream)) \
     X(cuMemcpyBatchAsync, cuMemcpyBatchAsync, 12080, , (cu_address *, cu_address *, size_t *, size_t, cu_copy_options *, size_t *, size_t, size_t *, cu_stream)) \
     X(cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync, 13000, , (cu_address *, cu_address *, size_t *, size_t, cu_copy_options *, size_t *, size_t, cu_stream)) \
+    X(cuMemsetD8Async, cuMemsetD8Async, 3020, , (cu_address, unsigned char, size_t, cu_stream)) \
+    X(cuModuleGetFunction, cuModuleGetFunction, 2000, , (cu_function *, cu_module, const char *)) \
+    X(cuModuleGetGlobal_v2, cuModuleGetGlobal, 3020, , (cu_address *, size_t *, cu_module, const char *)) \
+    X(cuLaunchKernel, cuLaunchKernel, 4000, , (cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, cu_stream, void **, void **)) \
     X(cuMemHostAlloc, cuMemHostAlloc, 2020, , (void **, size_t, unsigned)) \
     X(cuMemFreeHost, cuMemFreeHost, 2000, , (void *)) \
     X(cuMemHostRegister_v2, cuMemHostRegister, 6050, , (void *, size_t, unsigned)) \

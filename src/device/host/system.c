@@ -98,6 +98,34 @@ vrl_status system_check_room(uint64_t bytes)
     return VRL_OK;
 }
 
+/* Negative where it is short already. The machine counts as full if it cannot be read. */
+static int64_t surplus_bytes(unsigned margin_percent)
+{
+    uint64_t total_bytes = 0;
+    uint64_t available_bytes = 0;
+    if (system_memory_bytes("MemTotal:", &total_bytes) == VRL_OK)
+        (void)system_memory_bytes("MemAvailable:", &available_bytes);
+    cgroup_memory group = cgroup_read_memory();
+    uint64_t limit_bytes = min_u64(group.limit_bytes, VRL_MAX_BYTES);
+    int64_t of_machine = (int64_t)min_u64(available_bytes, VRL_MAX_BYTES) -
+                         (int64_t)(spare_bytes(total_bytes) * margin_percent / 100);
+    int64_t of_group = (int64_t)sub_or_zero(limit_bytes, group.used_bytes) -
+                       (int64_t)(spare_bytes(limit_bytes) * margin_percent / 100);
+    return of_machine < of_group ? of_machine : of_group;
+}
+
+uint64_t system_room_bytes(void)
+{
+    int64_t bytes = surplus_bytes(100);
+    return bytes > 0 ? (uint64_t)bytes : 0;
+}
+
+uint64_t system_shortage_bytes(uint64_t bytes, unsigned margin_percent)
+{
+    int64_t missing = (int64_t)bytes - surplus_bytes(margin_percent);
+    return missing > 0 ? (uint64_t)missing : 0;
+}
+
 oom_kills system_count_oom_kills(void)
 {
     char text[16384];

@@ -29,6 +29,10 @@ vrl_status system_usable_bytes(uint64_t *out);
 /* VRL_E_HOST_OOM, with the figures, if taking that much RAM for good could get a process killed.
  * Swap does not count. */
 vrl_status system_check_room(uint64_t bytes);
+/* The most that would pass that check. */
+uint64_t system_room_bytes(void);
+/* What would have to be freed for `bytes` to pass it, with that percentage of its margin. */
+uint64_t system_shortage_bytes(uint64_t bytes, unsigned margin_percent);
 
 /* Processes that the kernel has killed for lack of RAM: in our cgroup if it counts them, else on
  * the machine. */

@@ -23,7 +23,7 @@ lease_record *charge_request_for(const lease_record *lease, uint32_t cards, uint
     if (!request)
         return NULL;
     request->rank.arrival_ns = arrival_ns;
-    request->flags |= LEASE_IS_HELD;
+    request->flags = (request->flags | LEASE_IS_HELD) & ~(uint64_t)LEASE_MOVING;
     request->need = request->count;
     request->start_unix_ns = (uint64_t)clock_unix_ns();
     request->first_since_ns = request->crowded_since_ns = request->idle_since_ns = 0;

@@ -22,7 +22,7 @@ static vrl_status work_out(ledger_reading *view, const lease_record *own, uint64
     status = scan_replace_holder(&view->scan, copy);
     if (status == VRL_OK)
         status = reading_plan_holder(view, &own->rank, &planned);
-    *out_bytes = planned.target_bytes;
+    *out_bytes = planned.target_bytes[0];
     return status;
 }
 

@@ -59,6 +59,10 @@ range_reach member_reach(member *self, unsigned card);
 bool member_grow(member *self, unsigned card, uint64_t more_bytes, uint64_t kept_bytes,
                  const wait_hooks *hooks);
 
+/* For a swapped job whose wake is chosen: adds up to `most_bytes` to this process's charge, as far
+ * as others have left the room. False, with nothing added, once it is not chosen or is awake. */
+bool member_fill(member *self, unsigned card, uint64_t most_bytes, uint64_t *out_added_bytes);
+
 /* As member_keep_up(), but it waits while others give way, as a growth does. */
 vrl_status member_keep_up_or_wait(member *self, const wait_hooks *hooks);
 

@@ -128,6 +128,37 @@ bool member_grow(member *self, unsigned card, uint64_t more_bytes, uint64_t kept
     return status == VRL_OK;
 }
 
+/* How much more the job may use now, or false. Negative if it uses too much. */
+static bool read_fill_room(member *self, unsigned card, int64_t *out)
+{
+    ledger_reading view = reading_make(self->ledger);
+    holder_plan planned;
+    bool is_chosen = reading_take(&view, SCAN_RECORDS) == VRL_OK &&
+                     reading_plan_holder(&view, &self->job->record->rank, &planned) == VRL_OK &&
+                     planned.is_wake_chosen;
+    reading_free(&view);
+    uint64_t use_bytes = member_others_bytes(self, card) + self->charged_bytes[card];
+    *out = is_chosen ? (int64_t)planned.fill_bytes[card] - (int64_t)use_bytes : 0;
+    return is_chosen;
+}
+
+/* As in a growth, the use is raised first and checked afterwards. */
+bool member_fill(member *self, unsigned card, uint64_t most_bytes, uint64_t *out_added_bytes)
+{
+    *out_added_bytes = 0;
+    int64_t room_bytes = 0;
+    bool is_chosen = self->lease.fd >= 0 && read_fill_room(self, card, &room_bytes);
+    if (room_bytes <= 0)
+        return is_chosen;
+    uint64_t before_bytes = self->charged_bytes[card];
+    uint64_t more_bytes = min_u64((uint64_t)room_bytes, most_bytes);
+    member_charge(self, card, before_bytes + more_bytes, NO_LIMIT);
+    is_chosen = read_fill_room(self, card, &room_bytes);
+    *out_added_bytes = is_chosen && room_bytes >= 0 ? more_bytes : 0;
+    member_charge(self, card, before_bytes + *out_added_bytes, NO_LIMIT);
+    return is_chosen;
+}
+
 static vrl_status wait_for_promise(member *self, const wait_hooks *hooks, charge_mode mode,
                                    uint64_t timeout_ns)
 {
@@ -203,9 +234,14 @@ bool member_wake_lease(member *self, promise_request *wake)
     member_read_again(self);
     bool is_awake = lease->record->state == LEASE_RESIDENT;
     if (!is_awake) {
-        for (unsigned i = 0; i < lease->record->count; i++)
-            lease->record->cards[i].counted_bytes =
-                member_others_bytes(self, i) + self->charged_bytes[i];
+        /* The owner may have died in the middle of a move. */
+        for (unsigned i = 0; i < lease->record->count; i++) {
+            lease_card *card = &lease->record->cards[i];
+            card->counted_bytes = member_others_bytes(self, i) + self->charged_bytes[i];
+            card->swapped_bytes =
+                sub_or_zero(lease_whole_bytes(lease->record, card), card_use_bytes(card));
+        }
+        lease->record->flags &= ~(uint64_t)LEASE_MOVING;
         is_awake = promise_request_poll(wake, self->ledger, lease, clock_now_ns()) == VRL_OK &&
                    !wake->is_queued;
     }
@@ -224,8 +260,12 @@ bool member_note_swapped_in(member *self, const uint64_t bytes[MAX_CARDS])
         return lease->fd < 0;
     member_read_again(self);
     lease_record *own = lease->record;
-    for (unsigned i = 0; i < own->count; i++)
-        own->cards[i].swapped_bytes = sub_or_zero(own->cards[i].swapped_bytes, bytes[i]);
+    for (unsigned i = 0; i < own->count; i++) {
+        lease_card *card = &own->cards[i];
+        card->swapped_bytes = sub_or_zero(card->swapped_bytes, bytes[i]);
+        card->ram_bytes = min_u64(card->ram_bytes, card->swapped_bytes);
+        card->disk_bytes = min_u64(card->disk_bytes, card->swapped_bytes);
+    }
     if (lease_swaps(own))
         end_swapping(lease);
     end_writing(self);

@@ -86,7 +86,10 @@ static vrl_status confirm(charge_op *self)
     own->heartbeat_ns = min_u64(own->heartbeat_ns, now_ns);
     /* What a lapsed range needs above its floor follows from its use and the leases inside it. */
     bool keeps_floor = self->before && own->state == LEASE_RESIDENT && lease_is_range(own);
+    if (own->state != LEASE_RESIDENT)
+        own->idle_since_ns = 0;
     own->state = LEASE_RESIDENT;
+    own->flags &= ~(uint64_t)LEASE_MOVING;
     for (unsigned i = 0; i < own->count; i++) {
         if (!keeps_floor)
             lease_set_charge(own, i, own->cards[i].pending_bytes);

@@ -231,8 +231,14 @@ vrl_status reading_plan_holder(ledger_reading *self, const lease_rank *holder, h
     vrl_status status = reading_plan(self, &in, &planned);
     for (size_t i = 0; status == VRL_OK && i < in.holder_count; i++) {
         const plan_entry *entry = &planned.holders[i];
-        if (rank_compare(&in.holders[i]->rank, holder) == 0)
-            *out = (holder_plan){entry->cards[0].target_bytes, entry->must_swap};
+        if (rank_compare(&in.holders[i]->rank, holder) != 0)
+            continue;
+        out->must_swap = entry->must_swap;
+        out->is_wake_chosen = entry->chosen_request;
+        for (unsigned card = 0; card < entry->count; card++) {
+            out->target_bytes[card] = entry->cards[card].target_bytes;
+            out->fill_bytes[card] = entry->cards[card].fill_bytes;
+        }
     }
     plan_free(&planned);
     return status;

@@ -41,8 +41,10 @@ policy_snapshot reading_snapshot(const ledger_reading *self);
 vrl_status reading_plan(ledger_reading *self, const policy_snapshot *in, lease_plan *out);
 
 typedef struct holder_plan {
-    uint64_t target_bytes; /* on its first card */
+    uint64_t target_bytes[MAX_CARDS];
+    uint64_t fill_bytes[MAX_CARDS];
     bool must_swap;
+    bool is_wake_chosen;
 } holder_plan;
 
 /* What the plan asks of one holder. All zero if the reading lacks it, or on failure. */

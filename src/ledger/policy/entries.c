@@ -29,13 +29,21 @@ static void add_cards(planner *self, plan_entry *entry, const lease_card *cards,
     }
 }
 
+/* For a swapped lease. */
+static uint64_t context_bytes_of(const plan_card *card)
+{
+    uint64_t bytes = card_use_bytes(card->card);
+    return lease_has_remainder(card->entry->record) ? min_u64(bytes, card->card->fixed_bytes)
+                                                    : bytes;
+}
+
 /* A swapped lease's pending charge is left to its request, which has the same place in the order.
  */
 static uint64_t fixed_bytes_of(const plan_card *card)
 {
     const lease_record *record = card->entry->record;
     if (record->state != LEASE_RESIDENT)
-        return card_use_bytes(card->card);
+        return card->entry->gives_remainder ? context_bytes_of(card) : card_use_bytes(card->card);
     if (!card->entry->is_reclaimable)
         return card->claimed_bytes;
     return lease_shrinks(record) ? card->card->min_bytes
@@ -52,7 +60,9 @@ static void set_aside(planner *self, plan_card *card)
                                ? lease_held_bytes
                                : lease_claimed_bytes)(record, card->card, self->in->now_ns);
     card->fixed_bytes = fixed_bytes_of(card);
-    if (is_swapped || (card->entry->is_reclaimable && lease_swaps(record)))
+    if (is_swapped)
+        card->context_bytes = context_bytes_of(card);
+    else if (card->entry->is_reclaimable && lease_swaps(record))
         card->context_bytes = card->fixed_bytes;
     planner_keep(card, card->fixed_bytes);
     if (is_swapped || record->flags & LEASE_SERVICE || lease_shrinks(record))
@@ -84,12 +94,14 @@ static void set_aside(planner *self, plan_card *card)
 static void add_holder(planner *self, plan_entry *entry, const lease_record *record)
 {
     bool is_overdue = lease_is_overdue(record, self->in->now_ns);
+    bool is_trusted = !is_overdue || self->is_optimistic;
     self->has_overdue |= is_overdue;
-    *entry = (plan_entry){
-        .record = record,
-        .rank = record->rank,
-        .is_reclaimable = record->gives_way != GIVES_WAY_NEVER && record->state == LEASE_RESIDENT &&
-                          lease_is_granted(record) && (!is_overdue || self->is_optimistic)};
+    *entry = (plan_entry){.record = record,
+                          .rank = record->rank,
+                          .is_reclaimable = record->gives_way != GIVES_WAY_NEVER &&
+                                            record->state == LEASE_RESIDENT &&
+                                            lease_is_granted(record) && is_trusted,
+                          .gives_remainder = lease_has_remainder(record) && is_trusted};
     entry->rank.arrival_ns = max_u64(record->rank.arrival_ns, record->queued_ns);
     add_cards(self, entry, record->cards, record->count);
     EACH_CARD (each, entry)
@@ -144,7 +156,7 @@ static uint64_t swapping_bytes(const planner *self, const plan_card *wanted)
     for (size_t i = 0; i < self->in->holder_count; i++) {
         const plan_entry *holder = &self->out.holders[i];
         if (!lease_swaps(holder->record) || holder == wanted->entry->holder ||
-            !(holder->record->idle_since_ns ||
+            !(holder->record->idle_since_ns || holder->gives_remainder ||
               holder->rank.priority < wanted->entry->rank.priority))
             continue;
         EACH_CARD (each, holder)

@@ -14,11 +14,13 @@ static inline uint64_t excess_bytes(const lease_record *job, const lease_card *h
                                     uint64_t use_bytes)
 {
     bool is_resident = job->state == LEASE_RESIDENT;
-    if (!(job->flags & LEASE_SUPERVISED) || (is_resident && !card_has_limit(held)))
+    if (!(job->flags & LEASE_SUPERVISED) || job->flags & LEASE_MOVING ||
+        (is_resident && !card_has_limit(held)))
         return 0;
-    /* A swapped job has given up its charge, and may keep only what it could not move. */
-    uint64_t allowed = max_u64(is_resident ? held->charge_bytes : held->fixed_bytes,
-                               min_u64(held->counted_bytes, held->max_bytes));
+    /* A swapped job has given up its charge, and may keep only what it had left on the card. */
+    uint64_t allowed =
+        max_u64(is_resident ? held->charge_bytes : held->fixed_bytes + held->movable_bytes,
+                min_u64(held->counted_bytes, held->max_bytes));
     uint64_t bytes = sub_or_zero(use_bytes, allowed);
     return bytes > EXCESS_TOLERANCE_BYTES ? bytes : 0;
 }

@@ -174,9 +174,18 @@ bool lease_is_granted(const lease_record *self)
     return self->cards[0].charge_bytes > 0;
 }
 
+bool lease_has_remainder(const lease_record *self)
+{
+    bool has_some = self->flags & LEASE_MOVING;
+    for (unsigned i = 0; i < self->count; i++)
+        has_some |= self->cards[i].movable_bytes > 0;
+    return has_some && self->state != LEASE_RESIDENT;
+}
+
 bool lease_is_overdue(const lease_record *self, uint64_t now_ns)
 {
-    if (self->gives_way == GIVES_WAY_NEVER || self->state != LEASE_RESIDENT)
+    if (self->gives_way == GIVES_WAY_NEVER ||
+        (self->state != LEASE_RESIDENT && !lease_has_remainder(self)))
         return false;
     if (lease_swaps(self))
         return lease_is_silent(self, now_ns) || self->hindrance;
@@ -200,9 +209,17 @@ uint64_t lease_claimed_bytes(const lease_record *self, const lease_card *card, u
                    lease_has_pending_charge(self, now_ns) ? card->pending_bytes : 0);
 }
 
+/* The use follows a move at once, and the record only afterwards. */
+uint64_t lease_whole_bytes(const lease_record *self, const lease_card *card)
+{
+    return card->swapped_bytes + (self->flags & LEASE_MOVING
+                                      ? card->fixed_bytes + card->movable_bytes
+                                      : card_use_bytes(card));
+}
+
 uint64_t lease_resident_bytes(const lease_record *self, const lease_card *card)
 {
-    uint64_t bytes = card_use_bytes(card) + card->swapped_bytes;
+    uint64_t bytes = lease_whole_bytes(self, card);
     return max_u64(card->min_bytes, lease_is_range(self) ? min_u64(bytes, card->max_bytes) : 0);
 }
 
@@ -227,7 +244,7 @@ static uint64_t add_up_inner(lease_record *const *holders, size_t count, const l
     bool is_swapped = job->state != LEASE_RESIDENT;
     uint64_t bytes = 0;
     uint64_t direct_then = 0;
-    uint64_t direct_now = card_use_bytes(range) + (is_swapped ? range->swapped_bytes : 0);
+    uint64_t direct_now = is_swapped ? lease_whole_bytes(job, range) : card_use_bytes(range);
     for (size_t i = 0; i < count; i++) {
         const lease_card *inner = lease_find_card(holders[i], inner_key);
         if (!inner)

@@ -11,6 +11,7 @@
  *            A waiter is a request that is in the queue.
  * rank       The order of records: priority, then arrival.
  * fixed      The part of a lease that stays on the card when it gives way.
+ * remainder  What a swapped lease has on the card beyond that. It gives it up for anyone.
  * overdue    A holder that should give way, and has not. All of it then counts as fixed.
  *
  * Every kind of lease is a setting of the same fields:
@@ -67,7 +68,8 @@ enum {
     LEASE_WATCHES_DRIVER = 1U << 6, /* it sees outside use */
     LEASE_HAS_NO_DEVICE = 1U << 8,  /* opened by UUID, so keep-free does not bind it */
     LEASE_IS_HELD = 1U << 13,       /* on a request: the lease with its id exists already */
-    LEASE_RESTORED = 1U << 14       /* members may still count their use on a deleted record */
+    LEASE_RESTORED = 1U << 14,      /* members may still count their use on a deleted record */
+    LEASE_MOVING = 1U << 16         /* it is swapped, and its use is changing as memory moves */
 };
 
 typedef struct lease_rank {
@@ -96,6 +98,9 @@ typedef struct lease_card {
     uint64_t fixed_bytes;
     uint64_t movable_bytes;
     uint64_t swapped_bytes;
+    uint64_t ram_bytes; /* these three are for display */
+    uint64_t disk_bytes;
+    uint64_t staying_bytes;
 
     /* The rest is not in the record's bytes. */
     uint32_t key;
@@ -144,6 +149,7 @@ typedef struct lease_record {
     uint64_t idle_since_ns; /* when it had been idle for long enough, or 0 */
     uint64_t hindrance;     /* why its latest swap failed */
     uint64_t retry_ns;      /* it does not try again before this */
+    uint64_t stays;         /* VRL_STAYS_*: why some of its memory cannot move */
 
     /* These two are not stored. */
     int64_t uid;
@@ -208,6 +214,7 @@ bool lease_is_silent(const lease_record *self, uint64_t now_ns);
 bool lease_has_pending_charge(const lease_record *self, uint64_t now_ns);
 /* False while all that it has is its first pending charge. */
 bool lease_is_granted(const lease_record *self);
+bool lease_has_remainder(const lease_record *self);
 bool lease_is_overdue(const lease_record *self, uint64_t now_ns);
 
 /* What a holder is promised of a card; that, or its use if it is more; and that, or its pending
@@ -216,6 +223,8 @@ uint64_t lease_promised_bytes(const lease_record *self, const lease_card *card, 
 uint64_t lease_held_bytes(const lease_record *self, const lease_card *card, uint64_t now_ns);
 uint64_t lease_claimed_bytes(const lease_record *self, const lease_card *card, uint64_t now_ns);
 
+/* What a swapped lease would use with all of it on the card. */
+uint64_t lease_whole_bytes(const lease_record *self, const lease_card *card);
 /* What a swapped lease must be charged in order to run again. */
 uint64_t lease_resident_bytes(const lease_record *self, const lease_card *card);
 

@@ -132,10 +132,16 @@ void planner_choose(planner *self)
     }
 }
 
-static int by_latest_work(const void *a, const void *b)
+static uint64_t latest_work_ns(const plan_entry *holder)
 {
-    uint64_t first = (*(plan_entry *const *)a)->record->idle_since_ns;
-    uint64_t second = (*(plan_entry *const *)b)->record->idle_since_ns;
+    uint64_t idle_since_ns = holder->has_request ? 0 : holder->record->idle_since_ns;
+    return idle_since_ns ? idle_since_ns : UINT64_MAX;
+}
+
+int planner_by_latest_work(const void *a, const void *b)
+{
+    uint64_t first = latest_work_ns(*(plan_entry *const *)a);
+    uint64_t second = latest_work_ns(*(plan_entry *const *)b);
     return first == second ? by_rank(a, b) : first > second ? -1 : 1;
 }
 
@@ -151,7 +157,7 @@ uint64_t planner_keep_free_limit_bytes(const planner *self, const plan_card *car
 void planner_keep_idle(planner *self)
 {
     if (self->idle.count > 1)
-        qsort(self->idle.items, self->idle.count, sizeof(plan_entry *), by_latest_work);
+        qsort(self->idle.items, self->idle.count, sizeof(plan_entry *), planner_by_latest_work);
     for (size_t i = 0; i < self->idle.count; i++) {
         bool stays = true;
         EACH_CARD (each, self->idle.items[i]) {

@@ -12,6 +12,7 @@ static void run_steps(planner *self)
     }
     planner_choose(self);
     planner_keep_idle(self);
+    planner_keep_remainders(self);
     planner_share_spare(self);
     if (self->out.request && self->in->request_skips_queue)
         planner_answer_at_once(self, self->out.request);
@@ -59,16 +60,19 @@ static void ask_to_swap(const planner *self, plan_entry *holder, const plan_entr
     const lease_record *record = holder->record;
     if (self->in->now_ns < record->retry_ns || lease_is_silent(record, self->in->now_ns))
         return;
+    bool is_resident = record->state == LEASE_RESIDENT;
     EACH_CARD (each, holder) {
         const plan_budget *sums = each->budgets[BUDGET_OF_CARD];
-        bool gives = best_case->must_swap || record->idle_since_ns ||
-                     record->rank.priority < sums->blocked_priority;
+        bool gives = best_case->must_swap ||
+                     (is_resident &&
+                      (record->idle_since_ns || record->rank.priority < sums->blocked_priority));
         holder->must_swap |=
             (sums->is_blocked && gives) ||
             (record->idle_since_ns && sums->kept_bytes > planner_keep_free_limit_bytes(self, each));
     }
     for (unsigned i = 0; holder->must_swap && i < holder->count; i++) {
-        holder->cards[i].target_bytes = best_case->cards[i].fixed_bytes;
+        holder->cards[i].target_bytes = best_case->must_swap ? best_case->cards[i].target_bytes
+                                                             : best_case->cards[i].fixed_bytes;
         holder->cards[i].budgets[BUDGET_OF_CARD]->has_retry = true;
     }
 }
@@ -98,7 +102,8 @@ static void ask_overdue_holders(planner *self)
     for (size_t i = 0; !self->is_out_of_memory && i < self->in->holder_count; i++) {
         plan_entry *holder = &self->out.holders[i];
         const plan_entry *best_case = &optimistic.out.holders[i];
-        if (holder->is_reclaimable || !best_case->is_reclaimable)
+        if (holder->is_reclaimable == best_case->is_reclaimable &&
+            holder->gives_remainder == best_case->gives_remainder)
             continue;
         if (lease_shrinks(holder->record))
             ask_to_shrink(self, holder, best_case);
@@ -117,8 +122,7 @@ static bool is_sound(const planner *self, const plan_entry *entry)
     if (!entry->record)
         return !answer->chosen;
     if (!entry->is_request)
-        return !entry->must_swap ||
-               (lease_swaps(entry->record) && entry->record->state == LEASE_RESIDENT);
+        return !entry->must_swap || lease_swaps(entry->record);
     bool takes_all = entry == self->out.request && self->in->request_skips_queue;
     uint64_t count = (uint64_t)__builtin_popcount(answer->chosen);
     return answer->is_ready == !answer->figures.obstacle && (answer->chosen || !answer->is_ready) &&

@@ -4,7 +4,8 @@
  * 1. What cannot be had is set aside: each holder's fixed part.
  * 2. In rank order, each waiter and each busy holder that swaps gets all that it needs, or nothing.
  * 3. Idle holders stay where that leaves room, the most recently active first.
- * 4. Holders that shrink share what is still spare.
+ * 4. Those that do not run keep what nobody needs, so only the shortfall moves.
+ * 5. Holders that shrink share what is still spare.
  *
  * A waiter is chosen by what others would give up, never by how far they have come. So a holder
  * that has swapped out for a waiter cannot take the room back while another is still swapping.
@@ -35,6 +36,7 @@ typedef struct plan_card {
     uint64_t target_bytes; /* what a holder should hold, or what a request would be charged */
     uint64_t reach_bytes;  /* a request's: the most for which it could be chosen */
     uint64_t free_bytes;   /* and the most that would fit beside what the others hold now */
+    uint64_t fill_bytes;   /* a swapped holder's, if its wake is chosen: the most it may use now */
 
     /* The rest is the planner's own. */
     plan_entry *entry;
@@ -69,16 +71,17 @@ struct plan_entry {
     plan_card *cards;
     unsigned count;
     lease_rank rank;
-    bool must_swap;     /* a holder's */
-    decision answer;    /* a request's */
-    bool must_be_read;  /* a waiter's: the plan may change once its record is known */
-    plan_entry *holder; /* a request's lease, or NULL */
+    bool must_swap;                   /* a holder's: down to its targets, and with no promise */
+    decision answer;                  /* a request's */
+    bool must_be_read;                /* a waiter's: the plan may change once its record is known */
+    plan_entry *holder;               /* a request's lease, or NULL */
+    const plan_entry *chosen_request; /* a holder's, for its promise */
 
     /* The rest is the planner's own. */
-    const plan_entry *chosen_request; /* a holder's, for its promise */
     bool is_request;
     bool has_request;
-    bool is_reclaimable; /* a holder that can be counted on to shrink or swap */
+    bool is_reclaimable;  /* a holder that can be counted on to shrink or swap */
+    bool gives_remainder; /* a swapped one that can be counted on for that */
 };
 
 /* It points into the snapshot's records.
@@ -86,7 +89,7 @@ struct plan_entry {
  * Invariants, which test builds check:
  * - A request that is ready is chosen, on as many cards as it needs.
  * - A request that is not ready has an obstacle.
- * - Only a resident holder that swaps is told to. */
+ * - Only a holder that swaps is told to. */
 typedef struct lease_plan {
     plan_entry *holders; /* as the snapshot has them */
     plan_entry *waiters; /* likewise */

@@ -104,6 +104,8 @@ static inline bool planner_is_implied(const plan_entry *request)
 }
 
 /* order.c: steps 2 and 3. */
+/* For qsort: busy holders by rank, then idle ones from the most recently active. */
+int planner_by_latest_work(const void *a, const void *b);
 void planner_choose(planner *self);
 void planner_keep_idle(planner *self);
 /* What keep-free leaves of the card for leases, or NO_LIMIT. */
@@ -133,7 +135,10 @@ void protection_begin(planner *self, plan_entry *waiter, bool is_protected);
 const lease_record *protection_objector(const plan_card *card);
 void protection_note_chosen(const plan_card *card);
 
-/* share.c: step 4. */
+/* remainders.c: step 4. */
+void planner_keep_remainders(planner *self);
+
+/* share.c: step 5. */
 void planner_share_spare(planner *self);
 
 #endif

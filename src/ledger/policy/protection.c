@@ -43,7 +43,8 @@ bool protection_assess(const planner *self, plan_entry *waiter)
 /* What a holder has in the waiter's way beyond the budget's lasting part, until it ends. */
 static uint64_t blocking_bytes(const plan_entry *holder, const plan_card *wanted, unsigned kind)
 {
-    bool gives = holder->is_reclaimable && gives_way_to(holder->record, wanted->entry->record);
+    bool gives = holder->gives_remainder ||
+                 (holder->is_reclaimable && gives_way_to(holder->record, wanted->entry->record));
     EACH_CARD (each, holder)
         if (each->budgets[kind] == wanted->budgets[kind] && each != wanted->held &&
             !lease_shrinks(holder->record))

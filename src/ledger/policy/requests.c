@@ -228,6 +228,21 @@ static uint32_t choose_cards(const plan_entry *request, const fit *fits)
     return chosen;
 }
 
+/* A wake may take its room as that comes free, but none that an earlier request waits for, and none
+ * of the margin. */
+static uint64_t fill_bytes(const planner *self, const plan_card *card)
+{
+    uint64_t bytes = card->card->parent_id ? 0 : card->target_bytes;
+    EACH_BUDGET (kind) {
+        uint64_t limit_bytes =
+            min_u64(planner_limit_bytes(self, card, kind), card->card->capacity_bytes);
+        uint64_t taken_bytes =
+            OF_OTHERS(card, kind, claimed_bytes) + card->budgets[kind]->chosen_bytes;
+        bytes = min_u64(bytes, sub_or_zero(limit_bytes, taken_bytes));
+    }
+    return bytes;
+}
+
 static void reserve(const planner *self, const plan_card *card, bool is_protected)
 {
     const plan_entry *request = card->entry;
@@ -236,6 +251,7 @@ static void reserve(const planner *self, const plan_card *card, bool is_protecte
     bool lasts = (record->flags & LEASE_SERVICE && record->gives_way != GIVES_WAY_WHEN_IDLE) ||
                  lease_shrinks(record);
     if (card->held) {
+        card->held->fill_bytes = fill_bytes(self, card);
         card->held->growth_bytes += bytes;
         planner_set_context_only(card->held, false);
     }

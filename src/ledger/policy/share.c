@@ -1,4 +1,4 @@
-/* Step 4 of the plan: the holders that shrink share what is spare, evenly above their minimums. */
+/* Step 5 of the plan: the holders that shrink share what is spare, evenly above their minimums. */
 #include "ledger/policy/planner.h"
 
 #include <stdlib.h>

@@ -49,9 +49,15 @@ static vrl_reservation describe_holder(const lease_record *who, const lease_card
     vrl_reservation shown = describe(who, card);
     shown.actual_bytes = card_use_bytes(card);
     shown.expiry_unix_ns = (int64_t)who->expiry_unix_ns;
-    shown.parked_bytes = card->swapped_bytes;
+    shown.parked_bytes = card->ram_bytes;
+    shown.swapped_bytes = card->swapped_bytes;
+    if (who->flags & LEASE_MOVING)
+        shown.swapped_bytes = sub_or_zero(lease_whole_bytes(who, card), shown.actual_bytes);
+    shown.disk_bytes = card->disk_bytes;
+    shown.immovable_bytes = card->staying_bytes;
+    shown.immovable_reasons = card->staying_bytes ? (uint32_t)who->stays : 0;
     shown.hindrance = (vrl_hindrance)min_u64(who->hindrance, VRL_HINDRANCE_FAILED);
-    shown.flags |= who->idle_since_ns ? VRL_RESERVATION_IDLE : 0;
+    shown.flags |= who->idle_since_ns && who->state == LEASE_RESIDENT ? VRL_RESERVATION_IDLE : 0;
     shown.budget_bytes = max_u64(card->charge_bytes, lease_promised_bytes(who, card, now_ns));
     if (lease_is_range(who))
         shown.budget_bytes =

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define FORMAT_VERSION 1
-#define EXTENSION_VERSION 1
+#define EXTENSION_VERSION 2
 #define MAGIC "VRML"
 #define LENGTH_OFFSET 6
 #define CHECKSUM_OFFSET 8
@@ -70,13 +70,22 @@ static const size_t swap_sizes[] = {offsetof(lease_card, movable_bytes),
 static const size_t extension_words[] = {offsetof(lease_record, granted_ns),
                                          offsetof(lease_record, queued_ns)};
 
+/* The extension's version 2, for a lease that swaps. They are in MiB, so that 16 cards fit. */
+#define MIB_FIELD_BYTES 3
+#define MAX_MIB 0xffffffU
+static const size_t host_sizes[] = {offsetof(lease_card, ram_bytes),
+                                    offsetof(lease_card, disk_bytes),
+                                    offsetof(lease_card, staying_bytes)};
+
 #define RANGE_WORDS 4
 
 _Static_assert(HEADER_BYTES + 1 + 4 + 1 + VRL_MAX_TASK_BYTES + 1 +
                        8 * (COUNT_OF(record_words) + RANGE_WORDS + COUNT_OF(swap_words) +
                             COUNT_OF(extension_words)) +
+                       1 +
                        MAX_CARDS * (DEVICE_UUID_BYTES + 8 +
-                                    8 * (COUNT_OF(card_sizes) + COUNT_OF(swap_sizes) + 1)) <=
+                                    8 * (COUNT_OF(card_sizes) + COUNT_OF(swap_sizes) + 1) +
+                                    MIB_FIELD_BYTES * COUNT_OF(host_sizes)) <=
                    RECORD_BODY_BYTES,
                "the largest record fits the body");
 
@@ -219,6 +228,14 @@ size_t record_encode(const lease_record *self, unsigned char out[RECORD_BODY_BYT
     at = PUT_WORDS(put_number(at, EXTENSION_VERSION, 1), self, extension_words);
     for (const lease_card *card = self->cards; card < end; card++)
         at = put_number(at, card->fixed_bytes, 8);
+    if (lease_swaps(self)) {
+        at = put_number(at, self->stays, 1);
+        for (const lease_card *card = self->cards; card < end; card++)
+            for (size_t i = 0; i < COUNT_OF(host_sizes); i++)
+                at = put_number(at,
+                                min_u64(round_up(word_at(card, host_sizes[i]), MIB) / MIB, MAX_MIB),
+                                MIB_FIELD_BYTES);
+    }
     size_t length = (size_t)(at - out);
     put_number(mempcpy(out, MAGIC, strlen(MAGIC)), FORMAT_VERSION, 2);
     put_number(out + LENGTH_OFFSET, length, 2);
@@ -314,11 +331,23 @@ static void take_settings(reader *in, lease_record *self)
 /* It may be missing. Later versions add to its end. */
 static void take_extension(reader *in, lease_record *self)
 {
-    if (in->at == in->end || take_number(in, 1) < EXTENSION_VERSION)
+    uint64_t version = in->at == in->end ? 0 : take_number(in, 1);
+    for (lease_card *card = self->cards; card < self->cards + self->count; card++)
+        card->ram_bytes = card->swapped_bytes;
+    if (version < 1)
         return;
     TAKE_WORDS(in, INT64_MAX, self, extension_words);
     for (lease_card *card = self->cards; card < self->cards + self->count; card++)
         card->fixed_bytes = take_word(in, VRL_MAX_BYTES);
+    if (version < 2 || !lease_swaps(self))
+        return;
+    self->stays = take_number(in, 1);
+    for (lease_card *card = self->cards; card < self->cards + self->count; card++) {
+        for (size_t i = 0; i < COUNT_OF(host_sizes); i++) {
+            uint64_t bytes = take_number(in, MIB_FIELD_BYTES) * MIB;
+            memcpy((char *)card + host_sizes[i], &bytes, sizeof bytes);
+        }
+    }
 }
 
 static void take_record(reader *in, lease_record *self)
