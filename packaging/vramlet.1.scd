@@ -175,7 +175,7 @@ Checks this machine, and says what to change.
 	Print JSON, for programs.
 
 *--measure*
-	Also time copies and an allocation, under a lease of 1.5 GiB.
+	Also time copies, an allocation and the swap disk, under a lease of 1.5 GiB.
 
 *--gpu* _ID_
 	Only this device.
@@ -232,7 +232,7 @@ _/var/tmp/vramlet_
 
 _/etc/vramlet.conf_
 	Optional settings, as lines of _key_ = _value_: *reserve_factor*,
-	*patience*, *user_quota* and *max_priority*.
+	*patience*, *user_quota*, *max_priority*, *swap_dir* and *swap_limit*.
 
 _/etc/default/vramlet-serve_
 	Optional variables for the unit: *SERVE_OPTIONS* and *VRAMLET_TOKEN*.

@@ -23,7 +23,7 @@ static const char usage[] =
     "Checks this machine, and says what to change. It exits with 1 if a check fails.\n"
     "\n"
     "  --json     for programs\n"
-    "  --measure  also time copies and an allocation; it takes a lease of 1.5 GiB for that\n"
+    "  --measure  also time copies, an allocation and the swap disk, under a lease of 1.5 GiB\n"
     "  --gpu ID   an index, a UUID or its start, or host:SIZE\n"
     "             (default: VRAMLET_DEVICE, else all cards, of which the first is measured)\n";
 
@@ -142,6 +142,11 @@ static void print_figures(const json_t *figures)
         printf(", and %.3f us with the heap",
                json_number_value(json_object_get(figures, "heap_allocation_ns")) / 1e3);
     puts(".");
+    const json_t *disk = json_object_get(figures, "disk_bytes_per_second");
+    if (json_is_object(disk))
+        printf("The swap disk writes %.2f GB/s, and reads %.2f.\n",
+               json_number_value(json_object_get(disk, "write")) / 1e9,
+               json_number_value(json_object_get(disk, "read")) / 1e9);
 }
 
 static int examine(const char *selector, bool measures, bool as_json)
@@ -163,6 +168,7 @@ static int examine(const char *selector, bool measures, bool as_json)
         check_keep_free(checks, devices.items[i]);
     check_settings(checks);
     check_host(checks, first);
+    check_swap_disk(checks);
     if (measures && first && measure(first, &figures) != VRL_OK)
         record(checks, "measure", VERDICT_FAIL, "Try again when the device and the host have room.",
                "%s", vrl_error_message());

@@ -23,6 +23,10 @@ void check_keep_free(json_t *checks, vrl_device *device);
 /* `device` is NULL if there is none. */
 void check_host(json_t *checks, const vrl_device *device);
 
+void check_swap_disk(json_t *checks);
+/* *out is JSON's null if the disk tier is off, unusable or too small to time. */
+vrl_status measure_swap_disk(json_t **out);
+
 /* Measures under a lease of its own. The caller releases the figures with json_decref(). */
 vrl_status measure(vrl_device *device, json_t **out);
 

@@ -174,10 +174,14 @@ vrl_status measure(vrl_device *device, json_t **out)
     if (status == VRL_OK)
         status = time_heap(device, &heap_ns);
     tear_down(&self);
-    *out = status != VRL_OK ? NULL
-                            : json_pack("{ss sO so so}", "uuid", device->uuid, "bytes_per_second",
-                                        rates, "driver_allocation_ns", json_bytes(driver_ns),
-                                        "heap_allocation_ns", json_bytes(heap_ns));
+    json_t *disk = NULL;
+    if (status == VRL_OK)
+        status = measure_swap_disk(&disk);
+    *out = status != VRL_OK
+               ? NULL
+               : json_pack("{ss sO so so so}", "uuid", device->uuid, "bytes_per_second", rates,
+                           "driver_allocation_ns", json_bytes(driver_ns), "heap_allocation_ns",
+                           json_bytes(heap_ns), "disk_bytes_per_second", disk);
     json_decref(rates);
     return status == VRL_OK && !*out ? FAIL_HOST_OOM() : status;
 }

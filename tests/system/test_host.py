@@ -32,7 +32,7 @@ def test_it_checks_a_card_and_measures_under_a_lease(gpu):
     report = examine(gpu, "--measure")
     assert [each["name"] for each in report["checks"]] == [
         *("driver", "virtual_memory", "ledger_folder", "settings", "huge_pages", "swap"),
-        *("overcommit", "cgroup_limit", "oom_kills", "lock_limit", "cpus"),
+        *("overcommit", "cgroup_limit", "oom_kills", "lock_limit", "cpus", "swap_disk"),
     ]
     assert (report["schema"], report["driver"]["state"]) == (1, "ok")
     assert "maps in steps of 2 MiB" in report["virtual_memory"]["finding"]

@@ -139,6 +139,27 @@ static void settings_read_the_same_however_they_are_saved(void **state)
     }
 }
 
+static void the_disk_tiers_settings_are_read(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text, *folder;
+        uint64_t limit_bytes;
+    } cases[] = {
+        {"patience = 1m# it's short", "", SWAP_LIMIT_DEFAULT},
+        {"swap_limit = 0", "", 0},
+        {"swap_limit = '1.5 GB'#\nswap_dir = /mnt/My Disk/a=b # it's fast", "/mnt/My Disk/a=b",
+         3 * GIB / 2},
+        {"swap_dir = /a/long/one\nswap_dir=/b;\r\nswap_limit=2T", "/b", 2048 * GIB},
+        {"swap_dir = \"/mnt/disk #2; it's\" # \"fast\"", "/mnt/disk #2; it's", SWAP_LIMIT_DEFAULT}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        settings read;
+        assert_ok(parse(cases[i].text, strlen(cases[i].text), &read));
+        assert_string_equal(read.swap_dir, cases[i].folder);
+        assert_int_equal(read.swap_limit_bytes, cases[i].limit_bytes);
+    }
+}
+
 /* Long enough that surrogate pairs straddle the decoder's buffers. */
 static void utf16_is_decoded_whole_or_refused(void **state)
 {
@@ -169,6 +190,12 @@ static void a_bad_setting_is_named_by_line(void **state)
         {"patience", "key = value"},
         {"patience =", "empty"},
         {"max_priority = high", "whole number"},
+        {"swap_limit = 10", "no unit"},
+        {"swap_limit = 50%", "percentage"},
+        {"swap_dir =", "not a full path"},
+        {"swap_dir = ~/swap", "not a full path"},
+        {"swap_dir = \"/mnt/a # b", "not a full path"},
+        {"swap_dir = /mnt/disk#2", "line 1: put a path with \"#\" in quotes"},
         {"version = 2", "reads version 1"}};
     settings read;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -188,6 +215,7 @@ int main(void)
         cmocka_unit_test(durations_read_as_people_type_them),
         cmocka_unit_test(text_cannot_steer_a_terminal_and_is_never_cut_inside_a_character),
         cmocka_unit_test(settings_read_the_same_however_they_are_saved),
+        cmocka_unit_test(the_disk_tiers_settings_are_read),
         cmocka_unit_test(utf16_is_decoded_whole_or_refused),
         cmocka_unit_test(a_bad_setting_is_named_by_line),
     };

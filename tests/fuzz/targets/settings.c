@@ -27,11 +27,14 @@ static bool means(char *text, size_t bytes, const settings *wanted)
 
 static char *write_out(const settings *self)
 {
-    return text_from("%sreserve_factor = %.6f\nuser_quota = %.6f\npatience = %" PRIu64 ".%09" PRIu64
-                     "\nmax_priority = %" PRId64,
-                     self->reserve_ppm ? "" : "#", (double)self->reserve_ppm / WHOLE_PPM,
-                     (double)self->quota_ppm / WHOLE_PPM, self->patience_ns / SECOND,
-                     self->patience_ns % SECOND, self->max_priority);
+    const char *quote = strchr(self->swap_dir, '"') ? "'" : "\"";
+    return text_from(
+        "%sreserve_factor = %.6f\nuser_quota = %.6f\npatience = %" PRIu64 ".%09" PRIu64
+        "\nmax_priority = %" PRId64 "\n%sswap_limit = %" PRIu64 "B\n%sswap_dir = %s%s%s",
+        self->reserve_ppm ? "" : "#", (double)self->reserve_ppm / WHOLE_PPM,
+        (double)self->quota_ppm / WHOLE_PPM, self->patience_ns / SECOND, self->patience_ns % SECOND,
+        self->max_priority, self->swap_limit_bytes == SWAP_LIMIT_DEFAULT ? "#" : "",
+        self->swap_limit_bytes, *self->swap_dir ? "" : "#", quote, self->swap_dir, quote);
 }
 
 void fuzz(const char *input, size_t bytes)
@@ -44,8 +47,13 @@ void fuzz(const char *input, size_t bytes)
     CHECK(found.reserve_ppm <= WHOLE_PPM && found.quota_ppm > 0 && found.quota_ppm <= WHOLE_PPM);
     CHECK(found.patience_ns <= MAX_DURATION_NS);
     CHECK(found.max_priority >= 0 && found.max_priority <= VRL_MAX_PRIORITY);
-    char *text = write_out(&found);
-    CHECK(means(text, strlen(text), &found));
+    CHECK(found.swap_limit_bytes <= VRL_MAX_BYTES || found.swap_limit_bytes == SWAP_LIMIT_DEFAULT);
+    CHECK(!*found.swap_dir || *found.swap_dir == '/');
+    if (!strchr(found.swap_dir, '"') ||
+        !strchr(found.swap_dir, '\'')) { /* else it has no quoted form */
+        char *text = write_out(&found);
+        CHECK(means(text, strlen(text), &found));
+    }
     for (int is_little_endian = 0; is_little_endian < 2; is_little_endian++) {
         size_t wide_bytes;
         char *wide = utf16_of(input, bytes, is_little_endian, &wide_bytes);
