@@ -49,8 +49,8 @@ static vrl_status hold_inode(swap_file *self)
 static bool is_open(const swap_file *self)
 {
     struct stat now;
-    return self->fork_generation == fork_generation() && fstat(self->fd, &now) == 0 &&
-           file_is_same(&now, &self->identity);
+    return self->fd >= 0 && self->fork_generation == fork_generation() &&
+           fstat(self->fd, &now) == 0 && file_is_same(&now, &self->identity);
 }
 
 static vrl_status open_by_settings(swap_file *self)

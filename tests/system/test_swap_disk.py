@@ -4,9 +4,9 @@ import shutil
 import subprocess
 
 import pytest
-from test_host import examine, with_mounts
 
 from harness import MIB, NOBODY, PROGRAMS, needs_root, output_of
+from test_host import examine, with_mounts
 
 IN_RAM = "mount -t tmpfs none /var/tmp"
 

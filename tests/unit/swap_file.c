@@ -104,7 +104,7 @@ static void pieces_come_back_in_any_order_and_their_space_is_reused(void **state
     (void)state;
     disk_extent largest = written(DISK_MAX_EXTENT_BYTES, 0);
     disk_extent extents[40] = {0};
-    uint64_t seeds[COUNT_OF(extents)];
+    uint64_t seeds[COUNT_OF(extents)] = {0};
     for (uint64_t step = 1; step <= 300; step++) {
         size_t i = (word_at(step, 0) >> 32) % COUNT_OF(extents);
         if (extents[i].bytes)
@@ -182,7 +182,7 @@ static void a_file_that_took_its_number_is_left_alone(void **state)
         disk_extent refused;
         close(fd);
         int other = open(swap_file_folder(file), O_TMPFILE | O_RDWR, 0600);
-        if (other != fd)
+        if (other >= 0 && other != fd)
             assert_true(dup2(other, fd) == fd && close(other) == 0);
         if (is_vramlets)
             assert_int_equal(private_adopt(fd), fd);
