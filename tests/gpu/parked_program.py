@@ -8,6 +8,9 @@ import hashlib
 import itertools
 import os
 import sys
+from pathlib import Path
+
+import numpy
 
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 os.environ["XLA_FLAGS"] = "--xla_gpu_deterministic_ops=true"
@@ -22,6 +25,22 @@ def start_torch():
     torch.use_deterministic_algorithms(True)
     torch.set_default_device("cuda")
     return torch
+
+
+def ballast(to_device):
+    """Memory enough for several pieces: random, and zeros. Now and then one word of it changes."""
+    rng = numpy.random.default_rng(0)
+    arrays = [to_device(rng.integers(1, 1 << 30, mib << 18, "int32")) for mib in (72, 24, 24, 12)]
+    arrays.append(to_device(numpy.zeros(24 << 18, "int32")))
+    while True:
+        index = rng.integers(4 * len(arrays))
+        if index < len(arrays):
+            word = int(rng.integers(len(arrays[index])))
+            if hasattr(arrays[index], "at"):  # JAX's are immutable
+                arrays[index] = arrays[index].at[word].add(1)
+            else:
+                arrays[index][word] += 1
+        yield str([int(total) for total in [each.sum() for each in arrays]]).encode()
 
 
 def training(kind):
@@ -80,6 +99,88 @@ def generation():
         yield torch.stack(output.logits).cpu().numpy(), torch.cuda.memory_reserved()
 
 
+def diffusion():
+    torch = start_torch()
+    torch.set_default_device("cpu")
+    import diffusers
+
+    blocks = {"block_out_channels": (64, 128), "layers_per_block": 1}
+    unet = diffusers.UNet2DConditionModel(
+        sample_size=16,
+        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        cross_attention_dim=64,
+        **blocks,
+    )
+    scheduler = diffusers.DDIMScheduler(clip_sample=False, steps_offset=1)
+    pipeline = diffusers.StableDiffusionPipeline(
+        diffusers.AutoencoderKL(), None, None, unet, scheduler, None, None, None, False
+    ).to("cuda")
+    pipeline.set_progress_bar_config(disable=True)
+    options = {"num_inference_steps": 2, "guidance_scale": 1, "output_type": "np"}
+    while True:
+        prompt = torch.randn(1, 8, 64, device="cuda")
+        yield pipeline(prompt_embeds=prompt, **options).images, torch.cuda.memory_reserved()
+
+
+def start_child(target, *arguments):
+    import torch.multiprocessing
+
+    context = torch.multiprocessing.get_context("spawn")
+    context.Process(target=target, args=arguments, daemon=True).start()
+
+
+def write_to_shared(state, parent):
+    torch = start_torch()
+    while parent.recv():
+        state.add_(torch.randn_like(state)).tanh_()
+        torch.cuda.synchronize()
+        parent.send(True)
+
+
+def shared_with_a_child():
+    """Each writes to the one tensor in turn."""
+    torch = start_torch()
+    state = torch.randn(4096, 2048)
+    child, other_end = torch.multiprocessing.Pipe()
+    start_child(write_to_shared, state, other_end)
+    while True:
+        state.copy_(state.roll(1, 0) + state.mean(1, keepdim=True))
+        torch.cuda.synchronize()
+        child.send(True)
+        child.recv()
+        yield state.sum(1).cpu().numpy(), torch.cuda.memory_reserved()
+
+
+def rank_of_two(rank, store):
+    """NCCL refuses two ranks on one card, unless it takes them for two hosts."""
+    os.environ |= {"NCCL_HOSTID": f"host{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+    torch = start_torch()
+    nn = torch.nn
+    torch.distributed.init_process_group("nccl", f"file://{store}", rank=rank, world_size=2)
+    layers = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 256))
+    model = nn.parallel.DistributedDataParallel(layers)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, capturable=True)
+    torch.manual_seed(rank)
+    samples = torch.randn(256, 64, 256)
+    for inputs in itertools.cycle(samples):
+        optimizer.zero_grad()
+        (model(inputs) - inputs).square().mean().backward()
+        optimizer.step()
+        yield layers[0].weight.detach().cpu().numpy(), torch.cuda.memory_reserved()
+
+
+def run_second_rank(store):
+    for _ in rank_of_two(1, store):
+        pass
+
+
+def two_ranks():
+    store = Path(os.environ["VRAMLET_CONFIG"]).with_name(f"store{os.getpid()}")  # the test's folder
+    start_child(run_second_rank, store)
+    return rank_of_two(0, store)
+
+
 def with_cupy():
     import cupy
 
@@ -107,6 +208,12 @@ def with_jax():
         yield jax.device_get(weights), jax.devices()[0].memory_stats()["pool_bytes"]
 
 
+def to_device(kind, array):
+    if kind in ("cupy", "jax"):
+        return sys.modules["cupy" if kind == "cupy" else "jax.numpy"].asarray(array)
+    return sys.modules["torch"].from_numpy(array).cuda()
+
+
 def own_use():
     import pynvml
 
@@ -117,14 +224,17 @@ def own_use():
 
 def main(kind, mode=None):
     others = {"generation": generation, "cupy": with_cupy, "jax": with_jax}
+    others |= {"diffusers": diffusion, "shared": shared_with_a_child, "ranks": two_ranks}
     steps = others[kind]() if kind in others else training(kind)
+    sums = ballast(lambda array: to_device(kind, array))
     for count, (values, reserved) in enumerate(steps):
         assert (values == values).all()
-        digest = hashlib.sha256(values.tobytes()).hexdigest()
+        assert values.min() < values.max()
+        digest = hashlib.sha256(values.tobytes() + next(sums)).hexdigest()
         if not mode:
             print(digest, flush=True)
         elif not (line := sys.stdin.readline()):
-            print(count, own_use() - reserved)
+            print(count, own_use() - reserved, flush=True)
             return
         else:
             assert line.strip() == digest, f"step {count} differs"

@@ -1,20 +1,12 @@
-"""Unmodified programs give the same bits through parks at random moments, on a real card."""
+"""What a parked program may still do, and what waits for its wake, on a real card."""
 
-import random
 import shutil
 import subprocess
 import sys
-import time
-from pathlib import Path
 
-import pynvml
 import pytest
 
-from harness import BUILD, MIB
-from parking import entry, order
-
-PROGRAM = Path(__file__).with_name("parked_program.py")
-PARKS = 100
+from parking import order
 
 IDLE_SERVER = """
 import sys, torch
@@ -46,43 +38,6 @@ int main()
     }
 }
 """
-
-
-def use_of(pid):
-    pynvml.nvmlInit()
-    users = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
-    return next(each.usedGpuMemory for each in users if each.pid == pid)
-
-
-@pytest.mark.parametrize(
-    "kind", ["compile", "heap", "generation", "default", "expandable", "graph", "cupy", "jax"]
-)
-def test_results_are_bit_identical_through_100_parks(gpu, kind):
-    """A second process, with no vramlet run, takes each step too and compares."""
-    env = {
-        "PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{kind == 'expandable'}",
-        "PYTHONPATH": str(BUILD / "python"),
-    }
-    command = [sys.executable, *(("-m", "vramlet.torch") if kind == "heap" else ()), PROGRAM, kind]
-    job = gpu.launch("4G", "--parkable", "--name", "job", command=command, env=env)
-    plain = gpu.start(*command, "check", stdin=job.stdout, env=env)
-    assert plain.has_spoken(150), job.said()
-    assert plain.line() == "same", job.said() + plain.said()
-    pid, rng, most_parked = entry(gpu)["pid"], random.Random(0), 0
-    for _ in range(PARKS):
-        time.sleep(rng.random() * 0.04)
-        order(gpu, "park")
-        most_parked = max(most_parked, use_of(pid))
-        order(gpu, "wake")
-    time.sleep(0.3)
-    assert job.poll() is None, job.said()
-    job.terminate()
-    assert plain.wait(60) == 0, plain.said()
-    steps, context = map(int, plain.line().split())
-    print(f"{kind}: {steps} steps; parked {most_parked // MIB} MiB, context {context // MIB}")
-    assert steps >= 20
-    assert most_parked <= context + 128 * MIB
-    assert "vramlet:" not in job.said()
 
 
 def test_pytorch_polls_and_ends_while_it_is_parked(gpu):
