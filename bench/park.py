@@ -13,8 +13,6 @@ from pathlib import Path
 from common import GIB, IS_CHECK, VRAMLET, report, require, run_parts, spread, under_run
 from jobs import Job, end_all, share_cores, warm_up, workload
 
-IDLE_SECONDS = 0.5
-
 
 def server(folder: Path, gib: int, *options: str) -> Job:
     command = workload("serve.py", str(gib), None)
@@ -84,23 +82,6 @@ def gate_cost(folder: Path) -> None:
     end_all(jobs)
 
 
-def turns(folder: Path) -> None:
-    """Each request comes when the other server has been idle for long enough to park."""
-    servers, checksums, times = [], [], []
-    for _ in range(2):
-        servers.append(server(folder, 50, f"--park-when-idle={IDLE_SECONDS}s", "--service"))
-        checksums.append(ask(servers[-1], "sum"))
-    is_right = True
-    for turn in range(3):
-        time.sleep(IDLE_SECONDS + 0.7)
-        began = time.perf_counter()
-        is_right &= ask(servers[turn % 2], "sum") == checksums[turn % 2]
-        times.append(time.perf_counter() - began)
-    require("two servers of 50 GiB take 3 turns", "the same answers", is_right)
-    report(f"a switch takes {spread(times, '.2f', 's')}")
-    end_all(servers)
-
-
 if __name__ == "__main__":
     os.environ.setdefault("VRAMLET_DEVICE", "0")
-    run_parts(park_rates, gate_cost, turns)
+    run_parts(park_rates, gate_cost)

@@ -2,6 +2,7 @@
 # What gpu-check and gpu-bench share. Each defines run_part.
 VRAMLET_BUILD=$(realpath -e "${VRAMLET_BUILD:-$(dirname "$0")/../build}") || exit
 [ -z "${VRAMLET_BASELINE-}" ] || VRAMLET_BASELINE=$(realpath -e "$VRAMLET_BASELINE") || exit
+[ -z "${VRAMLET_LLAMA_SERVER-}" ] || VRAMLET_LLAMA_SERVER=$(realpath -e "$VRAMLET_LLAMA_SERVER") || exit
 cd "$(dirname "$0")/.." || exit
 readonly SKIPPED=77
 export VRAMLET_BUILD PYTHONUNBUFFERED=1
@@ -21,7 +22,8 @@ run_benchmark() {
     pinned_bytes | copy_rates | tensors) file=transfer ;;
     resize_cost | hand_over | mixtral) file=elastic ;;
     sequences | swap | first_token) file=kv_gpu ;;
-    park_rates | gate_cost | turns) file=park ;;
+    park_rates | gate_cost) file=park ;;
+    torch_switch | first_switch | llama_switch) file=switch ;;
     start | to_waiter | from_cache | capped_pairs | heap_pairs | adapters) file=baseline ;;
     esac
     python3 "bench/$file.py" "$@"

@@ -82,9 +82,9 @@ def test_the_check_runs_every_benchmark_that_requires_something_and_no_other(run
         ("real_too", "cap"),
         ("tight_budget", "programs"),
         ("copies", "programs"),
-        ("tests/gpu/test_parking.py", "programs"),
+        ("tests/gpu/test_swapping.py", "programs"),
         ("mixtral --check", "mixtral"),
-        ("turns", "turns"),
+        ("torch_switch", "torch_switch"),
     ],
 )
 def test_a_failure_fails_its_part_and_the_rest_still_run(run, failing, part):
@@ -94,7 +94,8 @@ def test_a_failure_fails_its_part_and_the_rest_still_run(run, failing, part):
 
 
 def test_the_benchmarks_all_exist_and_are_judged(run):
-    code, outcomes, calls = run("gpu-bench", VRAMLET_BASELINE="build", VRAMLET_REQUESTS="trace")
+    inputs = {"VRAMLET_BASELINE": "build", "VRAMLET_LLAMA_SERVER": "build/python3"}
+    code, outcomes, calls = run("gpu-bench", VRAMLET_REQUESTS="trace", **inputs)
     assert (code, set(outcomes.values())) == (0, {"passed"})
     benchmarks = {call for call in calls if call.startswith("python3 bench/")}
     assert len(benchmarks) == len(outcomes)
@@ -102,8 +103,9 @@ def test_the_benchmarks_all_exist_and_are_judged(run):
 
 
 def test_a_benchmark_runs_by_name_and_says_when_it_lacks_its_input(run):
-    code, outcomes, _ = run("gpu-bench", "swap", "sequences", "start", failing="swap")
-    assert (code, outcomes) == (1, {"swap": "FAILED", "sequences": "skipped", "start": "skipped"})
+    lacking = ["sequences", "start", "first_switch", "llama_switch"]
+    code, outcomes, _ = run("gpu-bench", "swap", *lacking, failing="swap")
+    assert (code, outcomes) == (1, {"swap": "FAILED", **dict.fromkeys(lacking, "skipped")})
 
 
 @pytest.mark.parametrize(("script", "known"), [("gpu-check", "cap"), ("gpu-bench", "pairs")])
