@@ -11,8 +11,9 @@
 
 /* Whether a name may be the driver's. */
 bool parking_may_gate(const char *name);
-/* What the program gets for a function of that name. */
-void *parking_gate(const char *name, void *function);
+/* What the program gets for a function of that name. `version` and `flags` are the resolver's, and
+ * 0 for an exported name. */
+void *parking_gate(const char *name, void *function, int version, uint64_t flags);
 /* The gate that we export under that name, or NULL. */
 void *parking_export(const char *name);
 
@@ -33,7 +34,7 @@ bool parking_is_moving(void);
 #else
 
 #define parking_may_gate(name) false
-#define parking_gate(name, function) (function)
+#define parking_gate(name, function, version, flags) ((void)(version), (void)(flags), (function))
 #define parking_export(name) NULL
 #define parking_begin_wait() ((void)0)
 #define parking_end_wait() false

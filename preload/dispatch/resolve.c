@@ -51,7 +51,7 @@ void *hook_named(const char *symbol)
 void *replacement_for(const char *symbol, void *real)
 {
     void *hooked = hook_named(symbol);
-    return parking_gate(symbol, hooked ? hooked : real);
+    return parking_gate(symbol, hooked ? hooked : real, 0, 0);
 }
 
 void *real_address(const char *library_name, const char *symbol)
@@ -149,21 +149,23 @@ static void *hook_for(const char *name, void *function)
     return function;
 }
 
-static cu_result substitute(cu_result result, const char *name, void **function)
+static cu_result substitute(cu_result result, const char *name, void **function, int version,
+                            uint64_t flags)
 {
     if (result == CU_OK && *function)
-        *function = parking_gate(name, hook_for(name, *function));
+        *function = parking_gate(name, hook_for(name, *function), version, flags);
     return result;
 }
 
 cu_result cuGetProcAddress(const char *name, void **function, int version, uint64_t flags)
 {
-    return substitute(REAL(cuGetProcAddress, name, function, version, flags), name, function);
+    return substitute(REAL(cuGetProcAddress, name, function, version, flags), name, function,
+                      version, flags);
 }
 
 cu_result cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                               int *outcome)
 {
     return substitute(REAL(cuGetProcAddress_v2, name, function, version, flags, outcome), name,
-                      function);
+                      function, version, flags);
 }

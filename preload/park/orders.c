@@ -177,6 +177,8 @@ static vrl_status obey(const control_message *order, control_message *report, in
         return park_all(report);
     case CONTROL_FILL:
         return fill(stop_fd);
+    case CONTROL_REST:
+        return is_exiting && gate_read() == GATE_OPEN ? VRL_OK : quiesce_round(order);
     default:
         return gate_read() == GATE_PARKED ? VRL_OK : shut(order->worked_ns, report);
     }

@@ -51,7 +51,7 @@ static void open_without_supervisor(control_message *report, own_wake *wake)
 
 static void wake_without_supervisor(control_client *self, own_wake *wake)
 {
-    bool is_due = gate_read() == GATE_SHUT || (gate_read() != GATE_OPEN && gate_is_blocking());
+    bool is_due = gate_holds_all(gate_read()) || (gate_read() != GATE_OPEN && gate_is_blocking());
     if (wake->request.is_queued || (is_due && control_client_is_orphaned(self))) {
         accounts_lock();
         bool has_room = member_wake_lease(jobs_parkable(), &wake->request);

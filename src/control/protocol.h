@@ -24,10 +24,11 @@ typedef enum control_kind {
     CONTROL_ASK_WAKE,
     CONTROL_NEWS,
     CONTROL_ANSWER,
-    /* More orders, for a process that is shut or parked. */
+    /* More orders. The first three are for a process that is shut or parked. */
     CONTROL_PREPARE, /* choose each card's `movable_bytes`, and claim the host's room for them */
     CONTROL_MOVE,    /* move those, and be parked */
-    CONTROL_FILL     /* while the job's wake is chosen, bring back what there is room for */
+    CONTROL_FILL,    /* while the job's wake is chosen, bring back what there is room for */
+    CONTROL_REST     /* one round of CONTROL_SHUT's wait; if it fails, calls are still held back */
 } control_kind;
 
 typedef struct control_card {
@@ -55,7 +56,15 @@ typedef struct control_message {
     uint64_t is_blocked;           /* a call waits, at the gate or for room */
     control_card cards[MAX_CARDS]; /* in the lease's order */
     char text[CONTROL_TEXT_BYTES];
-    control_copies copies[MAX_CARDS];
+    union {
+        control_copies copies[MAX_CARDS];
+        /* In CONTROL_REST: how long to wait. Unless the second is 0, each thread may first make one
+         * call: at once if its stream is idle, and else once it has been held for that long. */
+        struct {
+            uint64_t round_ns;
+            uint64_t step_after_ns;
+        };
+    };
 } control_message;
 
 /* These three give a private descriptor that never blocks, or -1 with errno set. */

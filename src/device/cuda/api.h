@@ -93,7 +93,8 @@ enum {
     CU_WAIT_AT_LEAST = 0
 };
 
-/* The calling thread's own default stream. */
+/* The default stream of the whole context, and the calling thread's own. */
+#define CU_LEGACY_STREAM ((cu_stream)0x1)
 #define CU_STREAM_OF_THREAD ((cu_stream)0x2)
 
 typedef struct cu_uuid {
