@@ -8,11 +8,12 @@
 #include "vmm/process.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-
-#define POLL_NS (100 * MICROSECOND)
+#include <sys/syscall.h>
+#include <unistd.h>
 
 typedef struct known_context {
     cu_context context;
@@ -78,40 +79,6 @@ cu_context contexts_find_on(cu_device device)
     return each.context;
 }
 
-/* The driver cannot wait with a time-out, so a thread does the waiting, and is left behind if it
- * takes too long. No capture begins until it is done. */
-typedef struct waiter {
-    cu_context context; /* NULL: the primary one */
-    cu_device device;
-    cu_result result;
-    atomic_bool is_done;
-    atomic_uint holders;
-} waiter;
-
-static void waiter_drop(waiter *self)
-{
-    if (--self->holders == 0)
-        free(self);
-}
-
-static void *synchronize(void *argument)
-{
-    waiter *self = argument;
-    cu_context context = self->context;
-    cu_result result = context ? CU_OK : DRIVER(cuDevicePrimaryCtxRetain, &context, self->device);
-    if (result == CU_OK && (result = DRIVER(cuCtxPushCurrent_v2, context)) == CU_OK) {
-        result = DRIVER(cuCtxSynchronize, );
-        (void)DRIVER(cuCtxPopCurrent_v2, &context);
-    }
-    if (context && !self->context)
-        (void)DRIVER(cuDevicePrimaryCtxRelease_v2, self->device);
-    captures_unblock();
-    self->result = result;
-    self->is_done = true;
-    waiter_drop(self);
-    return NULL;
-}
-
 /* The errors after which, as cuda.h says, any further work returns the same one. */
 static bool is_sticky(cu_result result)
 {
@@ -123,50 +90,114 @@ static bool is_sticky(cu_result result)
     return false;
 }
 
-/* `cards` has a bit for each card with a live context, and then for each with a dead one. */
-static vrl_status wait_for_context(known_context which, uint64_t deadline_ns, uint64_t cards[2])
+/* The driver cannot wait with a time-out, so a thread does the waiting, and is left behind if it
+ * takes too long. No capture begins until it is done. */
+static struct {
+    atomic_uint is_running; /* a futex */
+    bool is_current;        /* it began after the latest contexts_wait() did */
+    cu_result result;
+} waiter;
+
+typedef struct findings {
+    cu_result result; /* the first failure that is not sticky */
+    uint64_t live_cards;
+    uint64_t dead_cards;
+} findings;
+
+/* A NULL context is the primary one. */
+static void synchronize(known_context which, findings *found)
 {
-    waiter *self = malloc(sizeof *self);
-    if (!self)
-        return FAIL_HOST_OOM();
-    *self = (waiter){.context = which.context, .device = which.device, .holders = 2};
+    cu_context context = which.context;
+    cu_result result = context ? CU_OK : DRIVER(cuDevicePrimaryCtxRetain, &context, which.device);
+    bool is_retained = !which.context && result == CU_OK;
+    if (result == CU_OK && (result = DRIVER(cuCtxPushCurrent_v2, context)) == CU_OK) {
+        result = DRIVER(cuCtxSynchronize, );
+        (void)DRIVER(cuCtxPopCurrent_v2, &context);
+    }
+    if (is_retained)
+        (void)DRIVER(cuDevicePrimaryCtxRelease_v2, which.device);
+    uint64_t card = UINT64_C(1) << which.device % MAX_ORDINALS;
+    if (is_sticky(result)) {
+        found->dead_cards |= card;
+        return;
+    }
+    found->live_cards |= card;
+    found->result = found->result == CU_OK ? result : found->result;
+}
+
+static void *synchronize_all(void *unused)
+{
+    (void)unused;
+    findings found = {.dead_cards = dead_cards};
+    int count = 0;
+    found.result = DRIVER(cuDeviceGetCount, &count);
+    if (found.result == CU_E_NOT_INITIALIZED)
+        found.result = CU_OK;
+    for (cu_device device = 0; device < count && found.result == CU_OK; device++) {
+        unsigned flags;
+        int is_active = 0;
+        found.result = DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &is_active);
+        if (found.result == CU_OK && is_active)
+            synchronize((known_context){NULL, device}, &found);
+    }
+    known_context each;
+    for (size_t i = 0; found.result == CU_OK && (each = context_at(i)).context; i++)
+        synchronize(each, &found);
+    captures_unblock();
+    if (found.result == CU_OK)
+        dead_cards = found.dead_cards & ~found.live_cards;
+    waiter.result = found.result;
+    waiter.is_running = false;
+    syscall(SYS_futex, &waiter.is_running, FUTEX_WAKE_PRIVATE, INT_MAX);
+    return NULL;
+}
+
+static vrl_status start_waiter(void)
+{
     pthread_t thread;
-    captures_block();
-    if ((errno = pthread_create(&thread, NULL, synchronize, self)) != 0) {
+    if (!captures_block())
+        return FAIL(VRL_E_TIMEOUT, "a graph capture did not end");
+    waiter.is_running = true;
+    if ((errno = pthread_create(&thread, NULL, synchronize_all, NULL)) != 0) {
+        waiter.is_running = false;
         captures_unblock();
-        free(self);
         return FAIL_ERRNO("cannot start a thread");
     }
     pthread_detach(thread);
-    while (!self->is_done && clock_now_ns() < deadline_ns)
-        clock_sleep(POLL_NS);
-    bool is_done = self->is_done;
-    bool is_dead = is_done && is_sticky(self->result);
-    cards[is_dead] |= UINT64_C(1) << which.device % MAX_ORDINALS;
-    vrl_status status = is_dead   ? VRL_OK
-                        : is_done ? cuda_check(vmm_driver, self->result, "waiting for the card")
-                                  : FAIL(VRL_E_TIMEOUT, "its work on the card did not end");
-    waiter_drop(self);
-    return status;
+    waiter.is_current = true;
+    return VRL_OK;
+}
+
+static bool join_waiter(uint64_t deadline_ns)
+{
+    for (uint64_t now_ns; waiter.is_running && (now_ns = clock_now_ns()) < deadline_ns;) {
+        struct timespec timeout = clock_timespec(min_u64(deadline_ns - now_ns, SECOND));
+        syscall(SYS_futex, &waiter.is_running, FUTEX_WAIT_PRIVATE, true, &timeout);
+    }
+    return !waiter.is_running;
+}
+
+vrl_status contexts_resume_wait(uint64_t deadline_ns)
+{
+    while (join_waiter(deadline_ns)) {
+        if (waiter.is_current)
+            return cuda_check(vmm_driver, waiter.result, "waiting for the card");
+        vrl_status status = start_waiter();
+        if (status != VRL_OK)
+            return status;
+    }
+    return FAIL(VRL_E_TIMEOUT, "its work on the card did not end");
 }
 
 vrl_status contexts_wait(uint64_t deadline_ns)
 {
-    vrl_status status = VRL_OK;
-    uint64_t cards[2] = {0};
-    int count = 0;
-    (void)DRIVER(cuDeviceGetCount, &count);
-    for (cu_device device = 0; device < count && status == VRL_OK; device++) {
-        unsigned flags;
-        int is_active = 0;
-        if (DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &is_active) == CU_OK && is_active)
-            status = wait_for_context((known_context){NULL, device}, deadline_ns, cards);
-    }
-    known_context each;
-    for (size_t i = 0; status == VRL_OK && (each = context_at(i)).context; i++)
-        status = wait_for_context(each, deadline_ns, cards);
-    dead_cards = status == VRL_OK ? cards[true] & ~cards[false] : 0;
-    return status;
+    waiter.is_current = false;
+    return contexts_resume_wait(deadline_ns);
+}
+
+void contexts_await_waiter(void)
+{
+    join_waiter(UINT64_MAX);
 }
 
 bool contexts_is_dead(cu_device card)
@@ -179,4 +210,5 @@ void contexts_reset_in_child(void)
     pthread_mutex_init(&mutex, NULL);
     contexts.count = 0;
     dead_cards = 0;
+    waiter.is_running = waiter.is_current = false;
 }

@@ -19,12 +19,16 @@ void contexts_remove(cu_context context);
 /* One that the program made for that card, or NULL. */
 cu_context contexts_find_on(cu_device device);
 
-/* Waits for the work of all, the primary ones included. No capture may be under way.
- * VRL_E_TIMEOUT, VRL_E_DRIVER, VRL_E_SYSTEM, VRL_E_HOST_OOM. */
+/* Waits for the work of all, the primary ones and their green contexts included. One thread at a
+ * time. VRL_E_TIMEOUT, also during a capture; VRL_E_DRIVER, VRL_E_SYSTEM. */
 vrl_status contexts_wait(uint64_t deadline_ns);
+/* Goes on with one that has timed out, if no work has been added since. */
+vrl_status contexts_resume_wait(uint64_t deadline_ns);
+/* For before a context is destroyed. It returns once no such wait is left in the driver. */
+void contexts_await_waiter(void);
 
-/* Whether the latest wait found all of that card's contexts dead, as after an illegal address. Such
- * a wait succeeds: no work is in flight, and none can read the memory again. Thread-safe. */
+/* Whether a wait has found all of that card's contexts dead, as after an illegal address. Such a
+ * wait succeeds: no work is in flight, and none can read the memory again. Thread-safe. */
 bool contexts_is_dead(cu_device card);
 
 void contexts_reset_in_child(void);

@@ -55,11 +55,15 @@ void fake_kill_context(void)
     pthread_mutex_unlock(&fake_mutex);
 }
 
+/* As seen on an H200. */
 static bool works_when_dead(const char *name)
 {
     static const char *const prefixes[] = {
-        "cuCtxDestroy", "cuCtxGetCurrent",  "cuCtxGetDevice", "cuCtxPop",   "cuCtxPush",
-        "cuDevice",     "cuMemAddressFree", "cuMemRelease",   "cuMemUnmap", "cuThreadExchange"};
+        "cuCtxDestroy", "cuCtxGetCurrent", "cuCtxGetDevice",
+        "cuCtxPop",     "cuCtxPush",       "cuDevice",
+        "cuMemAddress", "cuMemCreate",     "cuMemGetAllocationGranularity",
+        "cuMemMap",     "cuMemRelease",    "cuMemSetAccess",
+        "cuMemUnmap",   "cuPointerGet",    "cuThreadExchange"};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
             return true;

@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "swap/captures.h"
+#include "swap/contexts.h"
 #include "swap/linear.h"
 #include "vmm/process.h"
 
@@ -92,6 +93,13 @@ static cu_result retain_primary(driver_call *call)
     cu_result result = call_forward(call);
     gate_leave();
     return result;
+}
+
+/* A wait that has timed out may still be using the context. */
+static cu_result end_context(driver_call *call)
+{
+    contexts_await_waiter();
+    return call_forward(call);
 }
 
 static cu_result begin_capture(driver_call *call)
@@ -183,6 +191,8 @@ static const struct {
     call_handler handler;
 } handlers[] = {{"cuInit", initialise},
                 {"cuDevicePrimaryCtxRetain", retain_primary},
+                {"cuDevicePrimaryCtxReset", end_context},
+                {"cuCtxDestroy", end_context},
                 {"cuStreamBegin", begin_capture},
                 {"cuStreamEndCapture", end_capture},
                 {"cuStreamDestroy", destroy_stream},

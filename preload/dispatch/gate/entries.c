@@ -4,6 +4,7 @@
 #include "fast_path.h"
 #include "hooks/hooks.h"
 #include "parking.h"
+#include "streams.h"
 
 #include "base/arith.h"
 
@@ -66,18 +67,35 @@ static const char *const exported_names[] = {
 typedef struct entry {
     void *_Atomic function; /* set last */
     _Atomic call_kind kind;
-    atomic_bool is_plain_work; /* it has no handler */
+    atomic_bool is_plain_work; /* it needs no handler */
+    _Atomic unsigned char variant;
+    _Atomic short stream_place;
     _Atomic call_handler handler;
 } entry;
 
 static entry entries[ENTRY_COUNT];
 static atomic_size_t used_entries = COUNT_OF(exported_names);
 
-static void fill(entry *self, const char *name, void *function)
+bool call_is_named(const char *name, const char *base_name)
+{
+    size_t length = strlen(base_name);
+    return strncmp(name, base_name, length) == 0 && (!name[length] || name[length] == '_');
+}
+
+static unsigned char variant_of(const char *name, int version, uint64_t flags)
+{
+    bool is_per_thread = flags & CU_RESOLVE_PER_THREAD_STREAM || strstr(name, "_pt");
+    bool is_of_cuda_13 = version >= 13000 || strstr(name, "BatchAsync_v2");
+    return (is_per_thread ? VARIANT_PER_THREAD : 0) | (is_of_cuda_13 ? VARIANT_OF_CUDA_13 : 0);
+}
+
+static void fill(entry *self, const char *name, void *function, unsigned char variant)
 {
     call_handler handler;
     self->kind = calls_classify(name, &handler);
     self->handler = handler;
+    self->variant = variant;
+    self->stream_place = (short)call_stream_place(name);
     self->is_plain_work = self->kind == CALL_WORK && !handler;
     self->function = function;
 }
@@ -94,7 +112,7 @@ static void find_export(size_t index)
     if (!function && !(function = real_address(CUDA_LIBRARY, name)))
         dlerror();
     real_cuda(); /* this keeps the driver loaded */
-    fill(&entries[index], name, function);
+    fill(&entries[index], name, function, variant_of(name, 0, 0));
 }
 
 /* The words that were not passed belong to the caller's frame. */
@@ -111,11 +129,12 @@ READS_ALL_WORDS static cu_result enter_slowly(WORDS(PARAMETER), double real0, do
         return CU_E_NOT_INITIALIZED;
     call_handler handler = self->handler;
     call_kind kind = self->kind;
+    driver_call call = {function, {WORDS(ARGUMENT)}, {real0, real1}, self->variant, false};
     if (kind != CALL_QUERY)
-        gate_enter(kind);
-    cu_result result = handler
-                           ? handler(&(driver_call){function, {WORDS(ARGUMENT)}, {real0, real1}})
-                           : ((any_function)function)(WORDS(ARGUMENT), real0, real1);
+        gate_enter_for_stream(kind, call_stream(&call, self->stream_place));
+    cu_result result = handler ? handler(&call) : call_forward(&call);
+    if (call.needs_no_handler)
+        self->is_plain_work = true;
     if (kind != CALL_QUERY)
         gate_leave();
     return result;
@@ -148,7 +167,7 @@ void *parking_export(const char *name)
     return NULL;
 }
 
-void *parking_gate(const char *name, void *function)
+void *parking_gate(const char *name, void *function, int version, uint64_t flags)
 {
     call_handler handler;
     call_kind kind = calls_classify(name, &handler);
@@ -156,16 +175,18 @@ void *parking_gate(const char *name, void *function)
         return function;
     real_cuda();
     /* A driver may answer for many names that it does not support with one function. */
+    int stream_place = call_stream_place(name);
     size_t index = 0;
     size_t used = min_u64(used_entries, ENTRY_COUNT);
-    while (index < used && (entries[index].function != function || entries[index].kind != kind ||
-                            entries[index].handler != handler))
+    while (index < used &&
+           (entries[index].function != function || entries[index].kind != kind ||
+            entries[index].handler != handler || entries[index].stream_place != stream_place))
         index++;
     if (index == used) {
         index = used_entries++;
         if (index >= ENTRY_COUNT)
             return NULL; /* an ungated call could lose memory */
-        fill(&entries[index], name, function);
+        fill(&entries[index], name, function, variant_of(name, version, flags));
     }
     return entries_stubs + STUB_BYTES * index;
 }

@@ -5,6 +5,8 @@
 #include "parking.h"
 
 #include "base/clock.h"
+#include "swap/captures.h"
+#include "vmm/process.h"
 
 #include <linux/membarrier.h>
 #include <pthread.h>
@@ -13,6 +15,9 @@
 #include <unistd.h>
 
 #define FLAG_COUNT 1024
+#define POLL_NS (20 * MICROSECOND)
+/* A thread that takes longer misses its step. */
+#define STEP_PATIENCE_NS (50 * MILLISECOND)
 
 gate_shared gate;
 _Thread_local gate_thread this_thread_gate __attribute__((tls_model("initial-exec")));
@@ -26,15 +31,63 @@ static atomic_uint calls_waiting_for_room;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+/* These are written with the mutex. */
+static unsigned held_calls;
+static struct {
+    uint64_t number; /* odd while one is under way */
+    uint64_t after_ns;
+    atomic_uint undecided_calls;
+    bool has_passed;
+} step;
 
 static bool may_pass(call_kind kind)
 {
     gate_state now = gate.state;
-    return now == GATE_OPEN || (kind == CALL_RELEASE && now != GATE_SHUT);
+    return now == GATE_OPEN || (kind == CALL_RELEASE && !gate_holds_all(now));
 }
 
-static void wait_to_pass(call_kind kind)
+static inline void set_inside(bool is_inside)
 {
+    if (this_thread_gate.flag)
+        flag_set(this_thread_gate.flag, is_inside);
+    else
+        calls_without_flag += is_inside ? 1U : -1U;
+}
+
+/* Asking would break a capture. */
+static bool is_busy(cu_stream stream)
+{
+    if (!stream || !captures_block())
+        return false;
+    cu_result result = DRIVER(cuStreamQuery, stream);
+    captures_unblock();
+    return result == CU_E_NOT_READY;
+}
+
+/* With the mutex, which it unlocks meanwhile. If it returns true, the thread is inside. */
+static bool take_step(cu_stream stream, uint64_t held_since_ns)
+{
+    uint64_t number = step.number;
+    bool is_overdue = clock_now_ns() - held_since_ns >= step.after_ns;
+    pthread_mutex_unlock(&mutex);
+    bool may_step = is_overdue || !is_busy(stream);
+    pthread_mutex_lock(&mutex);
+    if (number != step.number)
+        return false;
+    if (may_step) {
+        set_inside(true);
+        step.has_passed = true;
+        gate.state = GATE_STEPPING;
+    }
+    step.undecided_calls--;
+    return may_step;
+}
+
+/* True if it has passed by a step. */
+static bool wait_to_pass(call_kind kind, cu_stream stream)
+{
+    uint64_t held_since_ns = clock_now_ns();
+    bool has_stepped = false;
     int cancelling;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
     if (kind == CALL_WORK) {
@@ -43,11 +96,20 @@ static void wait_to_pass(call_kind kind)
         control_thread_wake();
     }
     pthread_mutex_lock(&mutex);
-    while (!may_pass(kind))
-        pthread_cond_wait(&changed, &mutex);
+    held_calls++;
+    for (uint64_t seen = step.number; !has_stepped && !may_pass(kind);) {
+        bool is_new_step = step.number != seen && step.number % 2;
+        seen = step.number;
+        if (is_new_step)
+            has_stepped = take_step(stream, held_since_ns);
+        else
+            pthread_cond_wait(&changed, &mutex);
+    }
+    held_calls--;
     pthread_mutex_unlock(&mutex);
     blocked_calls -= kind == CALL_WORK;
     pthread_setcancelstate(cancelling, &cancelling);
+    return has_stepped;
 }
 
 static void release_flag(void *taken)
@@ -67,15 +129,7 @@ static void claim_flag(void)
         release_flag(this_thread_gate.flag);
 }
 
-static inline void set_inside(bool is_inside)
-{
-    if (this_thread_gate.flag)
-        flag_set(this_thread_gate.flag, is_inside);
-    else
-        calls_without_flag += is_inside ? 1U : -1U;
-}
-
-void gate_enter(call_kind kind)
+void gate_enter_for_stream(call_kind kind, cu_stream stream)
 {
     if (this_thread_gate.depth++)
         return;
@@ -83,10 +137,16 @@ void gate_enter(call_kind kind)
         claim_flag();
     for (set_inside(true); !may_pass(kind); set_inside(true)) {
         set_inside(false);
-        wait_to_pass(kind);
+        if (wait_to_pass(kind, stream))
+            break;
     }
     if (kind == CALL_WORK && !gate.has_worked)
         gate.has_worked = true;
+}
+
+void gate_enter(call_kind kind)
+{
+    gate_enter_for_stream(kind, NULL);
 }
 
 void gate_leave(void)
@@ -131,6 +191,25 @@ void gate_set(gate_state next)
     pthread_mutex_unlock(&mutex);
 }
 
+bool gate_step(uint64_t after_ns)
+{
+    uint64_t deadline_ns = clock_now_ns() + STEP_PATIENCE_NS;
+    pthread_mutex_lock(&mutex);
+    step.number++;
+    step.after_ns = after_ns;
+    step.undecided_calls = held_calls;
+    step.has_passed = false;
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&mutex);
+    while (step.undecided_calls && clock_now_ns() < deadline_ns)
+        clock_sleep(POLL_NS);
+    pthread_mutex_lock(&mutex);
+    step.number++;
+    bool has_passed = step.has_passed;
+    pthread_mutex_unlock(&mutex);
+    return has_passed;
+}
+
 static bool is_any_inside(void)
 {
     for (const inside_flag *each = flags; each < flags + FLAG_COUNT; each++)
@@ -142,7 +221,7 @@ static bool is_any_inside(void)
 bool gate_drain(uint64_t deadline_ns)
 {
     bool is_fenced = !has_fast_path;
-    for (;; clock_sleep(50 * MICROSECOND)) {
+    for (;; clock_sleep(POLL_NS)) {
         is_fenced =
             is_fenced || syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
         if (is_fenced && !is_any_inside())
@@ -174,5 +253,6 @@ void gate_reset_in_child(void)
     for (inside_flag *each = flags; each < flags + FLAG_COUNT; each++)
         each->is_inside = each->is_taken = false;
     calls_without_flag = this_thread_gate.depth > 0;
-    blocked_calls = calls_waiting_for_room = 0;
+    blocked_calls = calls_waiting_for_room = held_calls = 0;
+    step.number = 0;
 }

@@ -2,12 +2,14 @@
 #ifndef VRL_PARK_GATE_H
 #define VRL_PARK_GATE_H
 
+#include "device/cuda/api.h"
+
 #include <stdbool.h>
-#include <stdint.h>
 
 typedef enum gate_state {
     GATE_NEW, /* the supervisor has not been asked yet */
     GATE_OPEN,
+    GATE_STEPPING, /* calls pass only by gate_step(), and work may be in flight */
     GATE_SHUT,
     GATE_PARKED
 } gate_state;
@@ -20,7 +22,13 @@ typedef enum call_kind {
 
 /* Around each call but a query. */
 void gate_enter(call_kind kind);
+void gate_enter_for_stream(call_kind kind, cu_stream stream); /* NULL: it has none */
 void gate_leave(void);
+
+static inline bool gate_holds_all(gate_state state)
+{
+    return state == GATE_STEPPING || state == GATE_SHUT;
+}
 
 /* The rest is for the control thread. */
 
@@ -30,7 +38,11 @@ void gate_enable_fast_path(void);
 gate_state gate_read(void);
 void gate_set(gate_state next);
 
-/* After GATE_SHUT: false if some call is still under way at the deadline. */
+/* In GATE_STEPPING or GATE_SHUT: lets each waiting call through whose stream is idle, or that has
+ * waited for `after_ns`. True if any has passed, and then the state is GATE_STEPPING. */
+bool gate_step(uint64_t after_ns);
+
+/* In those two states: false if some call is still under way at the deadline. */
 bool gate_drain(uint64_t deadline_ns);
 
 /* Whether there has been work since the last time that this was asked. Waiting for room is work. */
