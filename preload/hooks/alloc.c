@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "base/tree.h"
+#include "swap/contexts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -73,6 +74,7 @@ static bool begin_alloc(request *asked)
                     .kind = asked->kind,
                     .bytes = as_the_driver_rounds(asked->bytes)};
     (void)REAL(cuCtxGetCurrent, &self->context);
+    self->context = contexts_owner(self->context);
     accounts_lock();
     bool is_taken = account_take(owner, self->kind, self->bytes);
     owner->in_flight += is_taken;

@@ -6,8 +6,27 @@
 
 #include <stdbool.h>
 
+typedef struct cu_resource {
+    uint64_t words[18];
+} cu_resource;
+
 /* clang-format off */
 #define CUDA_TEST_CALLS(X) \
+    X(cuDeviceGetDevResource, cuDeviceGetDevResource, 12040, , (cu_device, cu_resource *, int)) \
+    X(cuDevSmResourceSplitByCount, cuDevSmResourceSplitByCount, 12040, , (cu_resource *, unsigned *, const cu_resource *, cu_resource *, unsigned, unsigned)) \
+    X(cuDevResourceGenerateDesc, cuDevResourceGenerateDesc, 12040, , (void **, cu_resource *, unsigned)) \
+    X(cuGreenCtxStreamCreate, cuGreenCtxStreamCreate, 12050, , (cu_stream *, cu_green_context, unsigned, int)) \
+    X(cuPointerGetAttribute, cuPointerGetAttribute, 4000, , (void *, int, cu_address)) \
+    X(cuPointerSetAttribute, cuPointerSetAttribute, 6000, , (const void *, int, cu_address)) \
+    X(cuMemGetAddressRange_v2, cuMemGetAddressRange, 3020, , (cu_address *, size_t *, cu_address)) \
+    X(cuMemcpy, cuMemcpy, 4000, , (cu_address, cu_address, size_t)) \
+    X(cuMemcpyDtoD_v2, cuMemcpyDtoD, 3020, , (cu_address, cu_address, size_t)) \
+    X(cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync, 3020, , (cu_address, cu_address, size_t, cu_stream)) \
+    X(cuMemcpy2D_v2, cuMemcpy2D, 3020, , (const cu_copy_2d *)) \
+    X(cuMemcpy2DAsync_v2, cuMemcpy2DAsync, 3020, , (const cu_copy_2d *, cu_stream)) \
+    X(cuMemcpy3D_v2, cuMemcpy3D, 3020, , (const cu_copy_3d *)) \
+    X(cuMemcpy3DAsync_v2, cuMemcpy3DAsync, 3020, , (const cu_copy_3d *, cu_stream)) \
+    X(cuMemcpy3DBatchAsync_v2, cuMemcpy3DBatchAsync, 13000, , (size_t, cu_batch_copy_3d *, unsigned long long, cu_stream)) \
     X(cuCtxSetCurrent, cuCtxSetCurrent, 4000, , (cu_context)) \
     X(cuLaunchHostFunc, cuLaunchHostFunc, 10000, , (cu_stream, void (*)(void *), void *)) \
     X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, , (cu_stream, int)) \
@@ -20,6 +39,8 @@
 /* clang-format on */
 
 enum {
+    CU_RESOURCE_SM = 1,
+    CU_GREEN_HAS_DEFAULT_STREAM = 1,
     CU_RANGE_READ_MOSTLY = 1,
     CU_RANGE_PLACE = 2,
     CU_RANGE_USED_BY = 3,

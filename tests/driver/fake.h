@@ -17,6 +17,8 @@ struct cu_context_object {
     int card;
     bool is_active;
     unsigned retains;
+    unsigned flags;
+    cu_context primary; /* of a green context */
     uint64_t stack_bytes;
     uint64_t small_bytes; /* of allocations that share pages */
     cu_stream legacy_stream;
@@ -93,6 +95,22 @@ typedef struct fake_extent {
     cu_address start;
     uint64_t bytes;
 } fake_extent;
+
+/* Of a card's memory. All zero for any other. */
+typedef struct fake_owner {
+    uint64_t id;
+    cu_device device;
+    cu_address start; /* of the allocation or the mapping */
+    uint64_t bytes;
+    cu_context context; /* mapped memory has none */
+    bool *syncs_copies; /* nor this */
+    unsigned shares_as;
+    unsigned allowed_devices; /* a bit each */
+} fake_owner;
+
+fake_owner fake_find_owner(cu_address address);
+fake_owner linear_owner(cu_address address);
+fake_owner mapped_owner(cu_address address);
 
 fake_extent fake_describe(cu_address address);
 fake_extent linear_describe(cu_address address);

@@ -230,6 +230,21 @@ fake_extent mapped_describe(cu_address address)
     return (fake_extent){CU_MEMORY_DEVICE, false, reserved->start, reserved->bytes};
 }
 
+fake_owner mapped_owner(cu_address address)
+{
+    const span *mapping = *find_span(&mappings, address, 1);
+    if (!mapping || mapping->segment->card < 0)
+        return (fake_owner){0};
+    fake_owner found = {.id = (uintptr_t)mapping->segment,
+                        .start = mapping->start,
+                        .bytes = mapping->bytes,
+                        .shares_as = mapping->segment->may_be_exported,
+                        .allowed_devices = mapping->allowed_devices};
+    while (found.device < FAKE_MAX_CARDS && fake_card(found.device) != mapping->segment->card)
+        found.device++;
+    return found;
+}
+
 bool fake_can_access(cu_device device, cu_address address, size_t bytes)
 {
     pthread_mutex_lock(&fake_mutex);

@@ -1,4 +1,4 @@
-/* Pinned host memory, advice on unified memory, and what the driver knows of a pointer. */
+/* Pinned host memory, and advice on unified memory. */
 #include "fake.h"
 
 #include <stdlib.h>
@@ -102,23 +102,6 @@ fake_extent fake_describe(cu_address address)
         return (fake_extent){CU_MEMORY_HOST, false, (uintptr_t)pinned->start, pinned->bytes};
     fake_extent found = linear_describe(address);
     return found.type ? found : mapped_describe(address);
-}
-
-cu_result cuPointerGetAttributes(unsigned count, int *names, void **answers, cu_address address)
-{
-    ENTER(NEEDS_INIT);
-    fake_extent found = fake_describe(address);
-    for (unsigned i = 0; i < count; i++) {
-        if (names[i] == CU_POINTER_MEMORY_TYPE || names[i] == CU_POINTER_IS_MANAGED)
-            *(unsigned *)answers[i] =
-                names[i] == CU_POINTER_IS_MANAGED ? found.is_managed : found.type;
-        else if (names[i] == CU_POINTER_RANGE_START || names[i] == CU_POINTER_RANGE_BYTES)
-            *(uint64_t *)answers[i] =
-                names[i] == CU_POINTER_RANGE_START ? found.start : found.bytes;
-        else
-            return CU_E_NOT_SUPPORTED;
-    }
-    return CU_OK;
 }
 
 /* What was last said of any unified memory: there is one set for all of it. */

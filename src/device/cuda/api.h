@@ -13,6 +13,7 @@ typedef int cu_device;
 typedef uint64_t cu_address;
 typedef uint64_t cu_segment;
 typedef struct cu_context_object *cu_context;
+typedef struct cu_green_object *cu_green_context;
 typedef struct cu_stream_object *cu_stream;
 typedef struct cu_event_object *cu_event;
 typedef struct cu_pool_object *cu_pool;
@@ -74,10 +75,26 @@ enum {
     CU_FORMAT_INT32 = 0x0a,
     CU_FORMAT_HALF = 0x10,
     CU_FORMAT_FLOAT = 0x20,
+    CU_POINTER_CONTEXT = 1,
     CU_POINTER_MEMORY_TYPE = 2,
+    CU_POINTER_ON_HOST = 4,
+    CU_POINTER_SYNCS_COPIES = 6,
+    CU_POINTER_BUFFER_ID = 7,
     CU_POINTER_IS_MANAGED = 8,
     CU_POINTER_RANGE_START = 11,
     CU_POINTER_RANGE_BYTES = 12,
+    CU_POINTER_ORDINAL = 9,
+    CU_POINTER_HAS_LEGACY_IPC = 10,
+    CU_POINTER_SHARES_AS = 14,
+    CU_POINTER_ACCESS = 16,
+    CU_POINTER_POOL = 17,
+    CU_POINTER_MAPPING_BYTES = 18,
+    CU_POINTER_MAPPING_START = 19,
+    CU_POINTER_MAPPING_ID = 20,
+    CU_CONTEXT_MAPS_HOST = 0x08,
+    CU_CONTEXT_SYNCS_COPIES = 0x80,
+    CU_OPERAND_POINTER = 1,
+    CU_MEMORY_UNIFIED = 4,
     CU_MEMORY_HOST = 1,
     CU_MEMORY_DEVICE = 2,
     CU_PIN_FOR_ALL_CARDS = 3, /* portable and mapped */
@@ -146,6 +163,63 @@ typedef struct cu_copy_options {
     cu_location hints[2];
     unsigned flags;
 } cu_copy_options;
+
+typedef struct cu_copy_end_2d {
+    size_t x_bytes;
+    size_t y;
+    int type;
+    void *host;
+    cu_address address;
+    cu_array array;
+    size_t pitch;
+} cu_copy_end_2d;
+
+typedef struct cu_copy_2d {
+    cu_copy_end_2d from;
+    cu_copy_end_2d to;
+    size_t width_bytes;
+    size_t height;
+} cu_copy_2d;
+
+typedef struct cu_copy_end_3d {
+    size_t x_bytes;
+    size_t y;
+    size_t z;
+    size_t level;
+    int type;
+    void *host;
+    cu_address address;
+    cu_array array;
+    cu_context context; /* only for cuMemcpy3DPeer */
+    size_t pitch;
+    size_t height;
+} cu_copy_end_3d;
+
+typedef struct cu_copy_3d {
+    cu_copy_end_3d from;
+    cu_copy_end_3d to;
+    size_t width_bytes;
+    size_t height;
+    size_t depth;
+} cu_copy_3d;
+
+typedef struct cu_batch_operand {
+    int type;
+    cu_address address;
+    size_t pitch;
+    size_t height;
+    cu_location hint;
+} cu_batch_operand;
+
+typedef struct cu_batch_copy_3d {
+    cu_batch_operand from;
+    cu_batch_operand to;
+    size_t width_bytes;
+    size_t height;
+    size_t depth;
+    int source_order;
+    unsigned flags;
+} cu_batch_copy_3d;
 
 typedef struct cu_shape_2d {
     size_t width;
@@ -217,6 +291,8 @@ typedef struct cu_shape_3d {
     X(cuCtxCreate_v3, cuCtxCreate, 11040, , (cu_context *, void *, int, unsigned, cu_device)) \
     X(cuCtxCreate_v4, cuCtxCreate, 12050, , (cu_context *, void *, unsigned, cu_device)) \
     X(cuCtxDestroy_v2, cuCtxDestroy, 4000, , (cu_context)) \
+    X(cuGreenCtxCreate, cuGreenCtxCreate, 12040, , (cu_green_context *, void *, cu_device, unsigned)) \
+    X(cuGreenCtxDestroy, cuGreenCtxDestroy, 12040, , (cu_green_context)) \
     X(cuCtxSetLimit, cuCtxSetLimit, 3010, , (int, size_t)) \
     X(cuModuleLoad, cuModuleLoad, 2000, , (cu_module *, const char *)) \
     X(cuModuleLoadData, cuModuleLoadData, 2000, , (cu_module *, const void *)) \
@@ -239,6 +315,13 @@ typedef struct cu_shape_3d {
     X(cuDevicePrimaryCtxGetState, cuDevicePrimaryCtxGetState, 7000, , (cu_device, unsigned *, int *)) \
     X(cuCtxGetCurrent, cuCtxGetCurrent, 4000, , (cu_context *)) \
     X(cuCtxGetDevice, cuCtxGetDevice, 2000, , (cu_device *)) \
+    X(cuCtxFromGreenCtx, cuCtxFromGreenCtx, 12040, , (cu_context *, cu_green_context)) \
+    X(cuCtxGetFlags, cuCtxGetFlags, 7000, , (unsigned *)) \
+    X(cuCtxSetFlags, cuCtxSetFlags, 12010, , (unsigned)) \
+    X(cuMemcpyPeer, cuMemcpyPeer, 4000, , (cu_address, cu_context, cu_address, cu_context, size_t)) \
+    X(cuMemcpyPeerAsync, cuMemcpyPeerAsync, 4000, , (cu_address, cu_context, cu_address, cu_context, size_t, cu_stream)) \
+    X(cuMemcpy3DPeer, cuMemcpy3DPeer, 4000, , (const cu_copy_3d *)) \
+    X(cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync, 4000, , (const cu_copy_3d *, cu_stream)) \
     X(cuCtxGetLimit, cuCtxGetLimit, 3010, , (size_t *, int)) \
     X(cuCtxPushCurrent_v2, cuCtxPushCurrent, 4000, , (cu_context)) \
     X(cuCtxPopCurrent_v2, cuCtxPopCurrent, 4000, , (cu_context *)) \
