@@ -4,6 +4,8 @@
 #include "hooks.h"
 #include "shortage.h"
 
+#include "swap/contexts.h"
+
 static bool fits(account *owner, cu_result result)
 {
     if (result == CU_E_OUT_OF_MEMORY)
@@ -169,6 +171,55 @@ cu_result cuCtxDestroy_v2(cu_context context)
     if (owner && result == CU_OK)
         blocks_drop_context(context);
     return after_release(owner, result, 1);
+}
+
+/* A green context holds the primary one, and so may begin or end it. Our own hold around each of
+ * these two calls makes that happen in the hooks above. */
+cu_result cuGreenCtxCreate(cu_green_context *green, void *resources, cu_device device,
+                           unsigned flags)
+{
+    if (!accounts_are_kept())
+        return REAL(cuGreenCtxCreate, green, resources, device, flags);
+    cu_context primary = NULL;
+    cu_context context = NULL;
+    cu_result result = cuDevicePrimaryCtxRetain(&primary, device);
+    if (result != CU_OK)
+        return result;
+    result = REAL(cuGreenCtxCreate, green, resources, device, flags);
+    if (result == CU_OK &&
+        !(fits(account_of(device), result) && REAL(cuCtxFromGreenCtx, &context, *green) == CU_OK &&
+          contexts_add_green(context, primary))) {
+        after_release(account_of(device), REAL(cuGreenCtxDestroy, *green), 0);
+        result = CU_E_OUT_OF_MEMORY;
+    }
+    (void)cuDevicePrimaryCtxRelease_v2(device);
+    return result;
+}
+
+static bool find_device(cu_context context, cu_device *out)
+{
+    if (REAL(cuCtxPushCurrent_v2, context) != CU_OK)
+        return false;
+    bool is_found = REAL(cuCtxGetDevice, out) == CU_OK;
+    (void)REAL(cuCtxPopCurrent_v2, &context);
+    return is_found;
+}
+
+cu_result cuGreenCtxDestroy(cu_green_context green)
+{
+    cu_context primary = NULL;
+    cu_context context = NULL;
+    cu_device device = 0;
+    if (!accounts_are_kept() || REAL(cuCtxFromGreenCtx, &context, green) != CU_OK)
+        return REAL(cuGreenCtxDestroy, green);
+    bool is_held = find_device(context, &device) && is_primary_active(device) &&
+                   REAL(cuDevicePrimaryCtxRetain, &primary, device) == CU_OK;
+    contexts_remove(context); /* first, since another may get its handle at once */
+    cu_result result = REAL(cuGreenCtxDestroy, green);
+    if (!is_held)
+        return result;
+    (void)cuDevicePrimaryCtxRelease_v2(device);
+    return after_release(account_of(device), result, 0);
 }
 
 cu_result cuCtxSetLimit(int limit, size_t value)

@@ -20,9 +20,16 @@ typedef struct known_context {
     cu_device device;
 } known_context;
 
+typedef struct green_context {
+    cu_context context;
+    cu_context primary;
+} green_context;
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static ARRAY(known_context) contexts; /* other than the primary ones */
-static _Atomic uint64_t dead_cards;   /* a bit each */
+static ARRAY(green_context) greens;
+static atomic_bool has_greens;      /* it spares most programs the lock */
+static _Atomic uint64_t dead_cards; /* a bit each */
 
 static cu_result note_context(cu_result result, const cu_context *context, cu_device device)
 {
@@ -53,9 +60,33 @@ cu_result contexts_create_v4(cu_context *context, void *options, unsigned flags,
     return note_context(DRIVER(cuCtxCreate_v4, context, options, flags, device), context, device);
 }
 
+bool contexts_add_green(cu_context green, cu_context primary)
+{
+    pthread_mutex_lock(&mutex);
+    bool is_added = ARRAY_PUSH(&greens, (green_context){green, primary});
+    has_greens = true;
+    pthread_mutex_unlock(&mutex);
+    return is_added;
+}
+
+cu_context contexts_owner(cu_context context)
+{
+    if (!has_greens)
+        return context;
+    pthread_mutex_lock(&mutex);
+    for (size_t i = 0; i < greens.count; i++)
+        if (greens.items[i].context == context)
+            context = greens.items[i].primary;
+    pthread_mutex_unlock(&mutex);
+    return context;
+}
+
 void contexts_remove(cu_context context)
 {
     pthread_mutex_lock(&mutex);
+    for (size_t i = greens.count; i-- > 0;)
+        if (greens.items[i].context == context)
+            greens.items[i] = greens.items[--greens.count];
     for (size_t i = contexts.count; i-- > 0;)
         if (contexts.items[i].context == context)
             contexts.items[i] = contexts.items[--contexts.count];
@@ -208,7 +239,7 @@ bool contexts_is_dead(cu_device card)
 void contexts_reset_in_child(void)
 {
     pthread_mutex_init(&mutex, NULL);
-    contexts.count = 0;
+    contexts.count = greens.count = 0;
     dead_cards = 0;
     waiter.is_running = waiter.is_current = false;
 }

@@ -13,7 +13,13 @@ cu_result contexts_create_v3(cu_context *context, void *affinity, int count, uns
                              cu_device device);
 cu_result contexts_create_v4(cu_context *context, void *options, unsigned flags, cu_device device);
 
-/* For one that has been destroyed. */
+/* A green context is a part of its card's primary one. False when memory ran out. */
+bool contexts_add_green(cu_context green, cu_context primary);
+
+/* The one that owns what is allocated in `context`: itself, unless it is green. */
+cu_context contexts_owner(cu_context context);
+
+/* For one of either kind that has been destroyed. */
 void contexts_remove(cu_context context);
 
 /* One that the program made for that card, or NULL. */

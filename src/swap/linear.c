@@ -3,6 +3,7 @@
 #include "base/arith.h"
 #include "device/cuda/backend.h"
 #include "swap/captures.h"
+#include "swap/contexts.h"
 #include "vmm/process.h"
 
 #include <pthread.h>
@@ -17,6 +18,7 @@ typedef struct chunk {
     cu_address start;
     uint64_t bytes;
     uint64_t mapped_bytes;
+    uint64_t id;
     cu_context context;
     cu_device device;
     bool is_shared;
@@ -30,6 +32,7 @@ typedef struct block {
     tree_node node;
     allocation_info info;
     chunk *chunk;
+    bool syncs_copies;
 } block;
 
 /* Taken before the table's. It is not held while waiting for the card. */
@@ -125,6 +128,7 @@ static cu_result open_chunk(cu_context context, cu_device device, uint64_t bytes
     chunk *self = calloc(1, sizeof *self + (is_shared ? PAGE_UNITS * sizeof self->units[0] : 0));
     if (!self)
         return CU_E_OUT_OF_MEMORY;
+    self->id = allocation_new_id();
     self->context = context;
     self->device = device;
     self->bytes = round_up(bytes, PAGE_BYTES);
@@ -245,7 +249,8 @@ cu_result linear_alloc(cu_address *address, size_t bytes)
     block *added = malloc(sizeof *added);
     if (!added)
         return CU_E_OUT_OF_MEMORY;
-    *added = (block){.info = {0, bytes, device, context, allocation_new_id(), NULL}};
+    *added =
+        (block){.info = {0, bytes, device, contexts_owner(context), allocation_new_id(), NULL}};
     int mode = cuda_relax(vmm_driver);
     pthread_mutex_lock(&mutex);
     cu_result result = place(added);
@@ -278,6 +283,52 @@ bool linear_find(cu_address address, allocation_info *out)
         *out = found->info;
     pthread_mutex_unlock(&mutex);
     return is_found;
+}
+
+static bool is_in_chunk_of(const block *self, cu_address address)
+{
+    return self && address - self->chunk->start < self->chunk->bytes;
+}
+
+bool linear_locate(cu_address address, linear_place *out)
+{
+    pthread_mutex_lock(&mutex);
+    const block *near = block_from(address);
+    if (!is_in_chunk_of(near, address))
+        near = (const block *)tree_before(&blocks, (tree_key){address, 1});
+    bool is_found = is_in_chunk_of(near, address);
+    if (is_found)
+        *out = (linear_place){near->chunk->start, near->chunk->bytes, near->chunk->id,
+                              near->syncs_copies};
+    pthread_mutex_unlock(&mutex);
+    return is_found;
+}
+
+static cu_result sync_copies_of(cu_context context)
+{
+    unsigned flags;
+    cu_result result = DRIVER(cuCtxPushCurrent_v2, context);
+    if (result != CU_OK)
+        return result;
+    result = DRIVER(cuCtxGetFlags, &flags);
+    if (result == CU_OK && !(flags & CU_CONTEXT_SYNCS_COPIES))
+        result = DRIVER(cuCtxSetFlags, (flags & ~CU_CONTEXT_MAPS_HOST) | CU_CONTEXT_SYNCS_COPIES);
+    (void)DRIVER(cuCtxPopCurrent_v2, &context);
+    return result == CU_E_NOT_INITIALIZED ? CU_E_NOT_SUPPORTED : result; /* before CUDA 12.1 */
+}
+
+cu_result linear_sync_copies(cu_address address, bool must_sync)
+{
+    allocation_info found;
+    if (!linear_find(address, &found))
+        return CU_E_INVALID_VALUE;
+    cu_result result = must_sync ? sync_copies_of(found.context) : CU_OK;
+    pthread_mutex_lock(&mutex);
+    block *self = block_at(found.start);
+    if (self && result == CU_OK)
+        self->syncs_copies = must_sync;
+    pthread_mutex_unlock(&mutex);
+    return result;
 }
 
 static bool is_ours(cu_address address)

@@ -14,6 +14,21 @@ cu_result linear_free_async(cu_address address, cu_stream stream);
 /* A source for allocation_find(). */
 bool linear_find(cu_address address, allocation_info *out);
 
+typedef struct linear_place {
+    /* As the driver would have mapped it: a large allocation whole, or a page of small ones. */
+    cu_address mapping_start;
+    uint64_t mapping_bytes;
+    uint64_t mapping_id;
+    bool syncs_copies;
+} linear_place;
+
+/* True also in the gaps that rounding and freeing leave in such a mapping. */
+bool linear_locate(cu_address address, linear_place *out);
+
+/* As cuPointerSetAttribute for CU_POINTER_ATTRIBUTE_SYNC_MEMOPS. The driver offers that for mapped
+ * memory only as a flag of the whole context, which therefore stays set. */
+cu_result linear_sync_copies(cu_address address, bool must_sync);
+
 /* After a capture: makes the frees that had to wait for its end. */
 void linear_free_postponed(void);
 

@@ -358,6 +358,77 @@ cu_result cuCtxDestroy_v2(cu_context context)
     return CU_OK;
 }
 
+cu_result cuDeviceGetDevResource(cu_device device, cu_resource *resource, int type)
+{
+    ENTER_DEVICE(device);
+    *resource = (cu_resource){{CU_RESOURCE_SM}};
+    return type == CU_RESOURCE_SM ? CU_OK : CU_E_INVALID_VALUE;
+}
+
+cu_result cuDevSmResourceSplitByCount(cu_resource *parts, unsigned *count, const cu_resource *whole,
+                                      cu_resource *rest, unsigned flags, unsigned least)
+{
+    *count = 1;
+    *parts = *whole;
+    return rest || flags || !least ? CU_E_NOT_SUPPORTED : CU_OK;
+}
+
+cu_result cuDevResourceGenerateDesc(void **description, cu_resource *resources, unsigned count)
+{
+    *description = resources;
+    return count == 1 ? CU_OK : CU_E_NOT_SUPPORTED;
+}
+
+/* It holds the primary context, which owns what is allocated in it and waits for its work too. */
+cu_result cuGreenCtxCreate(cu_green_context *green, void *description, cu_device device,
+                           unsigned flags)
+{
+    static struct cu_context_object created[64];
+    static _Atomic size_t count;
+    size_t index = count++;
+    cu_context primary;
+    if (!description || flags != CU_GREEN_HAS_DEFAULT_STREAM || index >= COUNT_OF(created))
+        return CU_E_INVALID_VALUE;
+    cu_result result = cuDevicePrimaryCtxRetain(&primary, device);
+    if (result != CU_OK)
+        return result;
+    created[index] = (struct cu_context_object){
+        .device = device, .card = primary->card, .is_active = true, .primary = primary};
+    *green = (cu_green_context)&created[index];
+    return CU_OK;
+}
+
+cu_result cuCtxFromGreenCtx(cu_context *context, cu_green_context green)
+{
+    ENTER(NEEDS_INIT);
+    *context = (cu_context)green;
+    return green && (*context)->is_active ? CU_OK : CU_E_INVALID_CONTEXT;
+}
+
+cu_result cuGreenCtxDestroy(cu_green_context green)
+{
+    cu_context context;
+    cu_result result = cuCtxFromGreenCtx(&context, green);
+    if (result != CU_OK)
+        return result;
+    context->is_active = false;
+    return cuDevicePrimaryCtxRelease_v2(context->device);
+}
+
+cu_result cuCtxGetFlags(unsigned *flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    *flags = fake_context()->flags | CU_CONTEXT_MAPS_HOST;
+    return CU_OK;
+}
+
+cu_result cuCtxSetFlags(unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    fake_context()->flags = flags;
+    return CU_OK;
+}
+
 cu_result cuCtxPushCurrent_v2(cu_context context)
 {
     ENTER(NEEDS_INIT);

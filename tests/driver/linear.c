@@ -14,6 +14,9 @@ typedef struct allocation {
     fake_listing listing;
     cu_context context;
     struct allocation *next;
+    uint64_t asked_bytes;
+    uint64_t id;
+    bool syncs_copies;
 } allocation;
 
 static allocation *allocations;
@@ -33,7 +36,9 @@ static cu_result allocate(cu_address *address, uint64_t bytes, fake_listing list
     ENTER(NEEDS_CONTEXT | MAY_BE_FAILED | UNSAFE_IN_CAPTURE);
     if (!address || bytes == 0)
         return CU_E_INVALID_VALUE;
-    cu_context context = fake_context();
+    static uint64_t latest_id;
+    cu_context context = fake_context()->primary ? fake_context()->primary : fake_context();
+    uint64_t asked_bytes = bytes;
     bytes = round_up(bytes, ALIGNMENT);
     uint64_t shared = is_small(bytes, listing) ? context->small_bytes : 0;
     if (!hardware_allocate(context->card, listing, pages_between(shared, shared + bytes)))
@@ -44,7 +49,8 @@ static cu_result allocate(cu_address *address, uint64_t bytes, fake_listing list
     if (memory == MAP_FAILED)
         abort();
     allocation *self = fake_new(sizeof *self);
-    *self = (allocation){memory, bytes, listing, context, allocations};
+    *self =
+        (allocation){memory, bytes, listing, context, allocations, asked_bytes, ++latest_id, false};
     allocations = self;
     *address = (uintptr_t)memory;
     return CU_OK;
@@ -93,13 +99,35 @@ bool linear_contains(cu_address address, size_t bytes)
     return false;
 }
 
+static allocation *find(cu_address address)
+{
+    allocation *self = allocations;
+    while (self && address - (uintptr_t)self->memory >= self->asked_bytes)
+        self = self->next;
+    return self;
+}
+
 fake_extent linear_describe(cu_address address)
 {
-    for (const allocation *each = allocations; each; each = each->next)
-        if (address - (uintptr_t)each->memory < each->bytes)
-            return (fake_extent){CU_MEMORY_DEVICE, each->listing == UNLISTED,
-                                 (uintptr_t)each->memory, each->bytes};
-    return (fake_extent){0};
+    const allocation *self = find(address);
+    if (!self)
+        return (fake_extent){0};
+    return (fake_extent){CU_MEMORY_DEVICE, self->listing == UNLISTED, (uintptr_t)self->memory,
+                         self->asked_bytes};
+}
+
+fake_owner linear_owner(cu_address address)
+{
+    allocation *self = find(address);
+    if (!self)
+        return (fake_owner){0};
+    return (fake_owner){.id = self->id,
+                        .device = self->context->device,
+                        .start = (uintptr_t)self->memory,
+                        .bytes = self->asked_bytes,
+                        .context = self->context,
+                        .syncs_copies = &self->syncs_copies,
+                        .allowed_devices = ~0U};
 }
 
 cu_result cuMemAlloc_v2(cu_address *address, size_t bytes)

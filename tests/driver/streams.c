@@ -77,6 +77,17 @@ cu_result cuStreamCreate(cu_stream *stream, unsigned flags)
     return flags <= CU_STREAM_IS_NON_BLOCKING ? CU_OK : CU_E_INVALID_VALUE;
 }
 
+cu_result cuGreenCtxStreamCreate(cu_stream *stream, cu_green_context green, unsigned flags,
+                                 int priority)
+{
+    cu_context context = (cu_context)green;
+    if (flags != CU_STREAM_IS_NON_BLOCKING || priority || cuCtxPushCurrent_v2(context) != CU_OK)
+        return CU_E_INVALID_VALUE;
+    cu_result result = cuStreamCreate(stream, flags);
+    cuCtxPopCurrent_v2(&context);
+    return result;
+}
+
 cu_result cuStreamDestroy_v2(cu_stream stream)
 {
     ENTER(NEEDS_INIT);
@@ -196,8 +207,9 @@ cu_result cuStreamSynchronize_ptsz(cu_stream stream)
 cu_result cuCtxSynchronize_v2(cu_context context)
 {
     ENTER((context ? NEEDS_INIT : NEEDS_CONTEXT) | UNSAFE_IN_CAPTURE);
+    context = context ? context : fake_context();
     for (cu_stream each = streams; each; each = each->next)
-        if (each->context == (context ? context : fake_context()))
+        if (each->context == context || each->context->primary == context)
             stream_finish(each);
     return CU_OK;
 }

@@ -47,8 +47,9 @@ typedef struct holdings {
 cu_result take(holdings *into, const char *route, uint64_t bytes);
 cu_result give_back_all(holdings *held);
 
-/* The verbs in gpu_kernels.c, and then those of contents_act(). */
+/* The verbs in gpu_kernels.c, and in gpu_cards.c. Each passes any other on to the next. */
 int kernels_act(const char *verb, const char *word, const uint64_t numbers[3]);
+int cards_act(const char *verb, const char *word, const uint64_t numbers[3]);
 
 /* The verbs in gpu_contents.c. -1 for any other. */
 int contents_act(const char *verb, const char *word, const uint64_t numbers[3]);

@@ -2,6 +2,8 @@
 #include "entries.h"
 #include "hooks/hooks.h"
 #include "park/thread.h"
+#include "peer_copies.h"
+#include "pointers.h"
 
 #include "base/arith.h"
 #include "swap/captures.h"
@@ -193,6 +195,7 @@ static const struct {
                 {"cuDevicePrimaryCtxRetain", retain_primary},
                 {"cuDevicePrimaryCtxReset", end_context},
                 {"cuCtxDestroy", end_context},
+                {"cuGreenCtxDestroy", end_context},
                 {"cuStreamBegin", begin_capture},
                 {"cuStreamEndCapture", end_capture},
                 {"cuStreamDestroy", destroy_stream},
@@ -206,7 +209,9 @@ static const struct {
 
 call_kind calls_classify(const char *name, call_handler *out_handler)
 {
-    *out_handler = NULL;
+    *out_handler = pointers_handler(name);
+    if (!*out_handler)
+        *out_handler = peer_copies_handler(name);
     for (size_t i = 0; i < COUNT_OF(handlers); i++)
         if (strncmp(name, handlers[i].prefix, strlen(handlers[i].prefix)) == 0)
             *out_handler = handlers[i].handler;

@@ -82,6 +82,14 @@ bool call_is_named(const char *name, const char *base_name)
     return strncmp(name, base_name, length) == 0 && (!name[length] || name[length] == '_');
 }
 
+call_handler call_find_handler(const char *name, const named_handler *handlers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (call_is_named(name, handlers[i].name))
+            return handlers[i].handler;
+    return NULL;
+}
+
 static unsigned char variant_of(const char *name, int version, uint64_t flags)
 {
     bool is_per_thread = flags & CU_RESOLVE_PER_THREAD_STREAM || strstr(name, "_pt");
@@ -129,9 +137,10 @@ READS_ALL_WORDS static cu_result enter_slowly(WORDS(PARAMETER), double real0, do
         return CU_E_NOT_INITIALIZED;
     call_handler handler = self->handler;
     call_kind kind = self->kind;
-    driver_call call = {function, {WORDS(ARGUMENT)}, {real0, real1}, self->variant, false};
+    driver_call call = {function, {WORDS(ARGUMENT)}, {real0, real1}, self->variant, NULL, false};
+    call.stream = call_stream(&call, self->stream_place);
     if (kind != CALL_QUERY)
-        gate_enter_for_stream(kind, call_stream(&call, self->stream_place));
+        gate_enter_for_stream(kind, call.stream);
     cu_result result = handler ? handler(&call) : call_forward(&call);
     if (call.needs_no_handler)
         self->is_plain_work = true;

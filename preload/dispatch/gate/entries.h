@@ -20,6 +20,7 @@ typedef struct driver_call {
     uint64_t words[CALL_WORDS];
     double reals[2];
     unsigned variant;
+    cu_stream stream;      /* see streams.h */
     bool needs_no_handler; /* a handler sets it if the function will never need it again */
 } driver_call;
 
@@ -28,8 +29,15 @@ cu_result call_forward(const driver_call *call);
 /* Stands in for call_forward(), inside the gate, for a call that parking has to know about. */
 typedef cu_result (*call_handler)(driver_call *call);
 
+typedef struct named_handler {
+    const char *name;
+    call_handler handler;
+} named_handler;
+
 /* Whether `name` is that, with or without a version or a stream flavour. */
 bool call_is_named(const char *name, const char *base_name);
+/* By that rule. NULL if there is none. */
+call_handler call_find_handler(const char *name, const named_handler *handlers, size_t count);
 
 /* By the name with or without its version. A name that is not known is work. */
 call_kind calls_classify(const char *name, call_handler *out_handler);
