@@ -12,12 +12,14 @@ static bool (*const sources[])(cu_address, allocation_info *) = {
     linear_find,
 };
 
+bool (*_Atomic allocation_find_in_pools)(cu_address address, allocation_info *out);
+
 bool allocation_find(cu_address address, allocation_info *out)
 {
     for (size_t i = 0; i < COUNT_OF(sources); i++)
         if (sources[i](address, out))
             return true;
-    return false;
+    return allocation_find_in_pools && allocation_find_in_pools(address, out);
 }
 
 uint64_t allocation_new_id(void)

@@ -19,6 +19,9 @@ typedef struct allocation_info {
  * allocation.c lists, so the caller may hold neither those nor the table's. */
 bool allocation_find(cu_address address, allocation_info *out);
 
+/* The pools are a later layer, so they set this. */
+extern bool (*_Atomic allocation_find_in_pools)(cu_address address, allocation_info *out);
+
 /* Never the same twice, and none that the driver gives to its own memory. Thread-safe. */
 uint64_t allocation_new_id(void);
 

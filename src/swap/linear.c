@@ -371,6 +371,14 @@ cu_result linear_free_async(cu_address address, cu_stream stream)
     return is_ours(address) ? linear_free(address) : DRIVER(cuMemFreeAsync, address, stream);
 }
 
+void linear_free_now(cu_address address)
+{
+    pthread_mutex_lock(&mutex);
+    if (block_at(address))
+        free_block(block_at(address));
+    pthread_mutex_unlock(&mutex);
+}
+
 uint64_t linear_unused_bytes(cu_device device)
 {
     uint64_t bytes = 0;

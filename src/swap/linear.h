@@ -11,6 +11,9 @@ cu_result linear_alloc_pitch(cu_address *address, size_t *pitch, size_t width_by
 cu_result linear_free(cu_address address);
 cu_result linear_free_async(cu_address address, cu_stream stream);
 
+/* For an allocation whose work is known to have ended. */
+void linear_free_now(cu_address address);
+
 /* A source for allocation_find(). */
 bool linear_find(cu_address address, allocation_info *out);
 

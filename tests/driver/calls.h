@@ -34,6 +34,8 @@ typedef struct cu_resource {
     X(cuIpcGetMemHandle, cuIpcGetMemHandle, 4010, , (void *, cu_address)) \
     X(cuGraphDestroy, cuGraphDestroy, 10000, , (cu_graph)) \
     X(cuMemPoolSetAttribute, cuMemPoolSetAttribute, 11020, , (cu_pool, int, void *)) \
+    X(cuMemPoolSetAccess, cuMemPoolSetAccess, 11020, , (cu_pool, const cu_access *, size_t)) \
+    X(cuMemPoolGetAccess, cuMemPoolGetAccess, 11020, , (int *, cu_pool, cu_location *)) \
     X(cuMemRangeGetAttribute, cuMemRangeGetAttribute, 8000, , (void *, size_t, int, cu_address, size_t)) \
     X(cuDeviceSetMemPool, cuDeviceSetMemPool, 11020, , (cu_device, cu_pool))
 /* clang-format on */

@@ -51,9 +51,13 @@ enum {
     CU_LOCATION_HOST_NUMA = 3,
     CU_SHARE_AS_DESCRIPTOR = 1,
     CU_ACCESS_READ_WRITE = 3,
+    CU_POOL_REUSE_OPPORTUNISTIC = 2,
+    CU_POOL_REUSE_BY_WAITING = 3,
     CU_POOL_RELEASE_THRESHOLD = 4,
     CU_POOL_RESERVED_BYTES = 5,
+    CU_POOL_RESERVED_HIGH = 6,
     CU_POOL_USED_BYTES = 7,
+    CU_POOL_USED_HIGH = 8,
     CU_GRAPH_RESERVED_BYTES = 2,
     CU_NODE_ALLOCATION = 10,
     CU_NODE_CHILD_GRAPH = 4,
@@ -142,7 +146,10 @@ typedef struct cu_pool_options {
     int type;
     int share_as;
     cu_location location;
-    void *unused[9];
+    void *unused;
+    size_t max_bytes;
+    unsigned short usage;
+    unsigned char more[54];
 } cu_pool_options;
 
 typedef struct cu_allocation_node {
