@@ -106,9 +106,10 @@ struct vrl_heap {
     /* The peak before the last reset, capped at what is still held. The growth policy uses it, so
      * that resetting the statistics does not change how the heap behaves. */
     uint64_t earlier_peak_bytes;
-    uint64_t misses; /* so far; it also serves as a clock for views */
-    int64_t scanned; /* holes and gaps that were looked at one by one */
-    pool general;    /* the private pools follow it, by `next` */
+    uint64_t max_segment_bytes; /* 0: it goes by the peak */
+    uint64_t misses;            /* so far; it also serves as a clock for views */
+    int64_t scanned;            /* holes and gaps that were looked at one by one */
+    pool general;               /* the private pools follow it, by `next` */
 
     const struct alloc_search *grower; /* or NULL */
     uint64_t growing_bytes;            /* charged to the account for the grower */

@@ -64,7 +64,8 @@ static uint64_t segment_bytes(const alloc_search *self)
     uint64_t bytes =
         self->size_class == CLASS_SMALL ? search_arena(self)->held_bytes / 32 : peak / 64;
     bytes = max_u64(min_u64(bytes, 8 * MIB), self->bytes / 8);
-    bytes = min_u64(bytes, min_u64(peak / 400 + 6 * MIB, 32 * MIB));
+    uint64_t chosen_max = self->heap->max_segment_bytes;
+    bytes = min_u64(bytes, chosen_max ? chosen_max : min_u64(peak / 400 + 6 * MIB, 32 * MIB));
     return max_u64(align_down(bytes, page_bytes), page_bytes);
 }
 
