@@ -10,6 +10,7 @@ typedef struct driver_cache {
     account *account;
     cu_pool pool; /* NULL: the memory for graphs */
     charge_kind kind;
+    struct mempool *movable; /* if set, it serves the pool, and the driver reserves nothing */
     uint64_t reserved_bytes; /* at the latest refresh */
     uint64_t charged_bytes;
     /* The most that has been found to fit the budget. It may be read without the lock. */

@@ -4,6 +4,7 @@
 #include "base/arith.h"
 #include "driver_cache.h"
 #include "hooks.h"
+#include "movable_pools.h"
 
 #include <stdatomic.h>
 
@@ -53,7 +54,7 @@ COLD void pools_reclaim(const account *owner, cu_stream stream)
         (void)REAL(cuCtxSynchronize, );
     }
     accounts_lock();
-    driver_caches_refresh(owner);
+    account_trim(owner);
     accounts_unlock();
     capture_restore(mode);
 }
@@ -96,6 +97,18 @@ COLD static bool ask_for_device(cu_stream stream, cu_device *out)
     return is_found;
 }
 
+/* NULL when memory ran out. */
+static driver_cache *open_pool(account *owner, cu_pool pool, const cu_pool_options *options)
+{
+    charge_kind kind = options->type == CU_ALLOCATION_MANAGED ? CHARGE_UNLISTED : CHARGE_LISTED;
+    accounts_lock();
+    driver_cache *self = driver_cache_find(NULL, pool);
+    if (!self && (self = driver_cache_open(owner, pool, kind)))
+        self->movable = movable_pool_open(pool, options);
+    accounts_unlock();
+    return self;
+}
+
 /* A pool that we did not see created is a card's default pool, or else not on a card. */
 static driver_cache *open_default_pool(cu_pool pool)
 {
@@ -104,9 +117,9 @@ static driver_cache *open_default_pool(cu_pool pool)
         if (REAL(cuDeviceGetDefaultMemPool, &candidate, device) != CU_OK || candidate != pool)
             continue;
         account *owner = account_of(device);
-        accounts_lock();
-        driver_cache *self = owner ? driver_cache_open(owner, pool, CHARGE_LISTED) : NULL;
-        accounts_unlock();
+        cu_pool_options options = {.type = CU_ALLOCATION_PINNED,
+                                   .location = {CU_LOCATION_DEVICE, device}};
+        driver_cache *self = owner ? open_pool(owner, pool, &options) : NULL;
         if (self)
             default_pools[device] = self;
         return self;
@@ -114,8 +127,7 @@ static driver_cache *open_default_pool(cu_pool pool)
     return NULL;
 }
 
-/* `pool` may be NULL, for the current one of `device`. */
-COLD static driver_cache *look_up_driver_cache(cu_pool pool, cu_device device)
+COLD driver_cache *pools_look_up(cu_pool pool, cu_device device)
 {
     int mode = capture_relax();
     driver_cache *self = NULL;
@@ -138,7 +150,7 @@ static driver_cache *find_driver_cache(const pool_request *request)
         return NULL;
     bool is_default = !request->pool && !has_made_pool && device < MAX_ORDINALS;
     driver_cache *self = is_default ? default_pools[device] : NULL;
-    return self ? self : look_up_driver_cache(request->pool, device);
+    return self ? self : pools_look_up(request->pool, device);
 }
 
 static bool is_capturing(cu_stream stream)
@@ -251,6 +263,9 @@ HOT __attribute__((flatten)) static cu_result allocate(pool_request request)
     if (!self)
         return pass_on(&request);
     cu_result result = CU_OK;
+    if (self->movable &&
+        movable_pool_alloc(self, request.address, request.bytes, request.stream, &result))
+        return result;
     uint64_t began_ns = 0;
     for (int refusals = 0;;) {
         if (refusals < 2 && !attempt(self, &request, &result)) {
@@ -292,7 +307,10 @@ cu_result cuMemAllocFromPoolAsync_ptsz(cu_address *address, size_t bytes, cu_poo
 /* It also takes memory from cuMemAlloc. */
 HOT cu_result cuMemFreeAsync(cu_address address, cu_stream stream)
 {
+    cu_result result = CU_OK;
     note_free(stream);
+    if (movable_pools_free_async(address, stream, &result))
+        return result;
     block *freed = blocks_begin_free(address);
     return blocks_end_free(freed, REAL(cuMemFreeAsync, address, stream));
 }
@@ -316,16 +334,14 @@ cu_result cuMemPoolCreate(cu_pool *pool, const cu_pool_options *options)
         owner = account_of_context();
     if (!owner)
         return result;
-    accounts_lock();
-    bool is_known = driver_cache_open(owner, *pool, is_managed ? CHARGE_UNLISTED : CHARGE_LISTED);
-    accounts_unlock();
+    bool is_known = open_pool(owner, *pool, options);
     if (!is_known)
         (void)REAL(cuMemPoolDestroy, *pool);
     return is_known ? CU_OK : CU_E_OUT_OF_MEMORY;
 }
 
 /* The lock is held so that no refresh asks about a pool that has just gone. What is still
- * allocated from the pool outlives it, and turns up as overhead. */
+ * allocated from the pool outlives it. If the driver served that, it turns up as overhead. */
 cu_result cuMemPoolDestroy(cu_pool pool)
 {
     real_cuda();
@@ -334,6 +350,8 @@ cu_result cuMemPoolDestroy(cu_pool pool)
     cu_result result = REAL(cuMemPoolDestroy, pool);
     if (self && result == CU_OK) {
         account *owner = self->account;
+        if (self->movable)
+            movable_pool_close(self->movable);
         driver_cache_close(self);
         account_reconcile(owner);
     }
@@ -344,6 +362,11 @@ cu_result cuMemPoolDestroy(cu_pool pool)
 cu_result cuMemPoolTrimTo(cu_pool pool, size_t keep_bytes)
 {
     cu_result result = REAL(cuMemPoolTrimTo, pool, keep_bytes);
+    accounts_lock();
+    const driver_cache *self = result == CU_OK && pool ? driver_cache_find(NULL, pool) : NULL;
+    if (self && self->movable)
+        movable_pool_trim(self->movable, keep_bytes);
+    accounts_unlock();
     accounts_refresh();
     return result;
 }
