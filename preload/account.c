@@ -6,6 +6,7 @@
 #include "device/cuda/cards.h"
 #include "dispatch/children.h"
 #include "hooks/hooks.h"
+#include "movable_pools.h"
 #include "parking.h"
 #include "shortage.h"
 
@@ -13,7 +14,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#define MAX_REFRESHERS 2
+#define MAX_REFRESHERS 3
 /* NVML takes 14 us on a quiet machine and far longer on a busy one, so its cost sets the pace. */
 #define WORK_PER_QUERY 20
 #define UPKEEP_NS (250 * MILLISECOND)
@@ -306,6 +307,7 @@ bool account_take(account *self, charge_kind kind, uint64_t bytes)
         if (account_try_take(self, kind, bytes))
             return true;
         refresh_all(self); /* as the driver itself trims pools before it refuses */
+        deferred_frees_finish();
     }
     if (account_take_or_wait(self, kind, bytes))
         return true;

@@ -1,6 +1,7 @@
 #include "alloc.h"
 
 #include "hooks.h"
+#include "movable_pools.h"
 #include "parking.h"
 
 #include "base/arith.h"
@@ -171,6 +172,15 @@ HOT cu_result blocks_end_free(block *freed, cu_result result)
     return result;
 }
 
+void blocks_drop(cu_address address)
+{
+    block *self = find_block(&linear_blocks, address);
+    if (self) {
+        tree_remove(&linear_blocks, &self->node);
+        discard(self);
+    }
+}
+
 static void drop_from(tree *table, cu_context context)
 {
     for (block *each = block_from(table, 0), *next; each; each = next) {
@@ -221,6 +231,8 @@ cu_result cuMemAllocManaged(cu_address *address, size_t bytes, unsigned flags)
 
 cu_result cuMemFree_v2(cu_address address)
 {
+    if (movable_pools_free(address))
+        return CU_OK;
     block *freed = blocks_begin_free(address);
     cu_result result = blocks_end_free(freed, REAL(cuMemFree_v2, address));
     if (!freed)

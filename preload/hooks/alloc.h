@@ -16,4 +16,7 @@ cu_result blocks_end_free(block *freed, cu_result result);
 /* Gives back the charges of a context that has been destroyed. */
 void blocks_drop_context(cu_context context);
 
+/* The same for one linear block that has been freed. Unlike the rest, it needs the lock. */
+void blocks_drop(cu_address address);
+
 #endif

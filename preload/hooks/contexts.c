@@ -2,6 +2,7 @@
  * cost is measured, and it is undone if that does not fit. */
 #include "alloc.h"
 #include "hooks.h"
+#include "movable_pools.h"
 #include "shortage.h"
 
 #include "swap/contexts.h"
@@ -99,11 +100,13 @@ static cu_result end_primary(cu_result (*call)(cu_device), cu_device device)
         REAL(cuDevicePrimaryCtxRetain, &primary, device) != CU_OK)
         return call(device);
     (void)REAL(cuDevicePrimaryCtxRelease_v2, device);
+    mempool_suspend_context(primary);
     cu_result result = call(device);
-    if (is_primary_active(device))
-        return result;
-    blocks_drop_context(primary);
-    return after_release(account_of(device), result, 0);
+    bool has_gone = !is_primary_active(device);
+    if (has_gone)
+        blocks_drop_context(primary);
+    mempool_resume_context(primary);
+    return has_gone ? after_release(account_of(device), result, 0) : result;
 }
 
 cu_result cuDevicePrimaryCtxRelease(cu_device device)
@@ -167,9 +170,11 @@ cu_result cuCtxDestroy_v2(cu_context context)
         owner = account_of_context();
         (void)REAL(cuCtxPopCurrent_v2, &pushed);
     }
+    mempool_suspend_context(context);
     cu_result result = REAL(cuCtxDestroy_v2, context);
     if (owner && result == CU_OK)
         blocks_drop_context(context);
+    mempool_resume_context(context);
     return after_release(owner, result, 1);
 }
 

@@ -2,9 +2,11 @@
  * waits. With no thread of our own, these calls are where charges and leases are kept current. */
 #include "account.h"
 #include "hooks.h"
+#include "movable_pools.h"
 
 static cu_result after_wait(cu_result result)
 {
+    movable_pools_after_wait();
     accounts_refresh();
     return result;
 }

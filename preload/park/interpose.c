@@ -3,6 +3,7 @@
 #include "parking.h"
 #include "thread.h"
 
+#include "mempool/streams.h"
 #include "swap/contexts.h"
 #include "swap/linear.h"
 #include "swap/swap.h"
@@ -26,5 +27,6 @@ void parking_drop_context(cu_context context)
 {
     linear_drop_context(context);
     swap_drop_context(context);
+    mempool_drop_context(context);
     contexts_remove(context);
 }

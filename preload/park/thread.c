@@ -5,6 +5,7 @@
 #include "hooks/hooks.h"
 #include "orders.h"
 #include "reclaim.h"
+#include "pools.h"
 
 #include "base/file.h"
 #include "control/client.h"
@@ -113,6 +114,7 @@ static void start_afresh_in_child(void)
     wake_fd = -1;
     gate_reset_in_child();
     swap_reset_in_child();
+    pools_reset_in_child();
     orders_reset_in_child();
 }
 

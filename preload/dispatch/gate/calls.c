@@ -1,6 +1,7 @@
 /* What each of the driver's calls means for parking. */
 #include "entries.h"
 #include "hooks/hooks.h"
+#include "park/pools.h"
 #include "park/thread.h"
 #include "peer_copies.h"
 #include "pointers.h"
@@ -199,6 +200,9 @@ static const struct {
                 {"cuStreamBegin", begin_capture},
                 {"cuStreamEndCapture", end_capture},
                 {"cuStreamDestroy", destroy_stream},
+                {"cuMemPoolGetAttribute", pools_get_attribute},
+                {"cuMemPoolSetAttribute", pools_set_attribute},
+                {"cuMemPoolSetAccess", pools_set_access},
                 {"cuMemSetAccess", set_access},
                 {"cuMemGetAllocationPropertiesFromHandle", describe_handle},
                 {"cuMulticastBind", bind_for_peers},

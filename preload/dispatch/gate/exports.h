@@ -46,6 +46,7 @@
     X(cuMemGetAllocationPropertiesFromHandle, ) WITH_PTSZ(X, cuMemMapArrayAsync) \
     WITH_V2(X, cuMulticastBindMem) WITH_V2(X, cuMulticastBindAddr) \
     X(cuLogicalEndpointBindMem, ) X(cuLogicalEndpointBindAddr, ) \
+    X(cuMemPoolGetAttribute, ) X(cuMemPoolSetAttribute, ) X(cuMemPoolSetAccess, ) \
     X(cuTexObjectCreate, ) X(cuTexRefSetAddress_v2, ) X(cuTexRefSetAddress2D_v3, ) \
     X(cuTensorMapEncodeTiled, ) X(cuTensorMapEncodeIm2col, ) X(cuTensorMapEncodeIm2colWide, ) \
     X(cuTensorMapReplaceAddress, )
