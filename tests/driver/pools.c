@@ -16,6 +16,8 @@ struct cu_pool_object {
     uint64_t reserved_bytes;
     uint64_t used_bytes;
     uint64_t threshold_bytes;
+    bool is_reuse_off[CU_POOL_RELEASE_THRESHOLD]; /* by attribute; it is only stored */
+    int access[FAKE_MAX_CARDS];                   /* likewise */
     pending *pendings;
     cu_pool next;
 };
@@ -228,17 +230,47 @@ cu_result cuMemPoolTrimTo(cu_pool pool, size_t keep_bytes)
 cu_result cuMemPoolGetAttribute(cu_pool pool, int attribute, void *value)
 {
     ENTER(UNSAFE_IN_CAPTURE);
-    if (attribute != CU_POOL_RESERVED_BYTES && attribute != CU_POOL_USED_BYTES)
-        return CU_E_NOT_SUPPORTED;
-    *(uint64_t *)value = attribute == CU_POOL_USED_BYTES ? pool->used_bytes : pool->reserved_bytes;
+    if (!pool || !value || attribute < 1 || attribute > CU_POOL_USED_HIGH)
+        return CU_E_INVALID_VALUE;
+    if (attribute < CU_POOL_RELEASE_THRESHOLD)
+        *(int *)value = !pool->is_reuse_off[attribute];
+    else if (attribute == CU_POOL_RELEASE_THRESHOLD)
+        *(uint64_t *)value = pool->threshold_bytes;
+    else /* it keeps no high-water marks */
+        *(uint64_t *)value =
+            attribute >= CU_POOL_USED_BYTES ? pool->used_bytes : pool->reserved_bytes;
     return CU_OK;
 }
 
 cu_result cuMemPoolSetAttribute(cu_pool pool, int attribute, void *value)
 {
     ENTER(UNSAFE_IN_CAPTURE);
-    if (attribute != CU_POOL_RELEASE_THRESHOLD)
-        return CU_E_NOT_SUPPORTED;
-    pool->threshold_bytes = *(const uint64_t *)value;
+    if (!pool || !value || attribute < 1)
+        return CU_E_INVALID_VALUE;
+    if (attribute < CU_POOL_RELEASE_THRESHOLD)
+        pool->is_reuse_off[attribute] = !*(const int *)value;
+    else if (attribute == CU_POOL_RELEASE_THRESHOLD)
+        pool->threshold_bytes = *(const uint64_t *)value;
+    else if ((attribute != CU_POOL_RESERVED_HIGH && attribute != CU_POOL_USED_HIGH) ||
+             *(const uint64_t *)value)
+        return CU_E_INVALID_VALUE;
+    return CU_OK;
+}
+
+cu_result cuMemPoolSetAccess(cu_pool pool, const cu_access *access, size_t count)
+{
+    if (count != 1)
+        return CU_E_NOT_SUPPORTED; /* a limit of the stand-in */
+    ENTER_DEVICE(access->location.id);
+    if (card == pool->card)
+        return access->flags == CU_ACCESS_READ_WRITE ? CU_OK : CU_E_INVALID_DEVICE;
+    pool->access[card] = access->flags;
+    return CU_OK;
+}
+
+cu_result cuMemPoolGetAccess(int *flags, cu_pool pool, cu_location *location)
+{
+    ENTER_DEVICE(location->id);
+    *flags = card == pool->card ? CU_ACCESS_READ_WRITE : pool->access[card];
     return CU_OK;
 }
