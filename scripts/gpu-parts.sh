@@ -18,6 +18,7 @@ run_benchmark() {
     case $1 in
     budgets | six_jobs | step_time | call_cost) file=gpu ;;
     pairs) file=heap ;;
+    pool_pairs) file=pools ;;
     training | generation | tight_budget) file=heap_torch ;;
     pinned_bytes | copy_rates | tensors) file=transfer ;;
     resize_cost | hand_over | mixtral) file=elastic ;;

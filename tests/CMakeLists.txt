@@ -14,7 +14,7 @@ add_fake(fake-nvml nvidia-ml driver/nvml.c driver/hardware.c)
 
 # Programs that the system tests drive.
 set(client_sources programs/gpu_client.c programs/gpu_routes.c programs/gpu_contents.c
-    programs/gpu_kernels.c programs/gpu_cards.c)
+    programs/gpu_kernels.c programs/gpu_cards.c programs/gpu_pools.c)
 foreach(target gpu_client gpu_client_linked)
   add_executable(${target} ${client_sources})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src .)

@@ -216,6 +216,8 @@ static int act(const char *verb, const char *word, const uint64_t numbers[3])
         return cu.cuLaunchHostFunc(streams[0], sleep_briefly, NULL);
     if (strcmp(verb, "keep_pool") == 0)
         return keep_pool_memory();
+    if (strcmp(verb, "pool") == 0)
+        return pools_act(word, numbers[0]);
     if (strcmp(verb, "fork") == 0)
         return fork_idle_child();
     if (strcmp(verb, "exit") == 0)

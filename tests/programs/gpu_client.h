@@ -51,6 +51,11 @@ cu_result give_back_all(holdings *held);
 int kernels_act(const char *verb, const char *word, const uint64_t numbers[3]);
 int cards_act(const char *verb, const char *word, const uint64_t numbers[3]);
 
+/* A block for any stream, from the current pool or from one that is then destroyed. */
+cu_result pools_make(cu_address *block, uint64_t bytes, bool destroys_pool);
+/* The checks in gpu_pools.c. -1 for any other. */
+int pools_act(const char *name, uint64_t number);
+
 /* The verbs in gpu_contents.c. -1 for any other. */
 int contents_act(const char *verb, const char *word, const uint64_t numbers[3]);
 

@@ -100,6 +100,8 @@ static cu_result make(vault *self, const char *kind)
         return cu.cuMemAlloc_v2(&self->address, self->bytes);
     if (strcmp(kind, "pitch") == 0)
         return cu.cuMemAllocPitch_v2(&self->address, &pitch, 1000, self->bytes / 1000 + 1, 4);
+    if (strcmp(kind, "async") == 0 || strcmp(kind, "destroyed_pool") == 0)
+        return pools_make(&self->address, self->bytes, kind[0] == 'd');
     if (strcmp(kind, "managed") == 0)
         return cu.cuMemAllocManaged(&self->address, self->bytes, CU_ATTACH_GLOBAL);
     if (strcmp(kind, "context") != 0)

@@ -335,7 +335,7 @@ def test_a_range_plans_with_the_machines_patience(gpu):
 @pytest.mark.parametrize("taken", [0, 8 * GIB])
 def test_all_waits_for_a_busy_job_however_little_it_could_move(gpu, taken):
     training = gpu.client("256M..10G", "--parkable")
-    assert not taken or training.ask("take async", taken) == 0
+    assert not taken or training.ask("pool exportable_pool", taken) == 0
     assert not gpu.enqueue("all").has_spoken(1)
 
 

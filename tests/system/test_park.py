@@ -118,7 +118,7 @@ def test_memory_that_cannot_move_stays_and_is_named(gpu):
     client = loaded(gpu)
     assert client.ask("keep", "shared", 8 * MIB) == 0
     assert client.ask("keep", "managed", 16 * MIB) == 0
-    assert client.ask("take", "async", 32 * MIB) == 0
+    assert client.ask("pool", "exportable_pool", 32 * MIB) == 0
     assert order(gpu, "park").endswith(
         "18 MiB is in host RAM; 56 MiB cannot move, since it is shared with other processes or "
         "managed or in the driver's pools, graphs or arrays.\n"
