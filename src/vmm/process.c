@@ -74,14 +74,30 @@ void vmm_set_lost(segment *changed)
     vmm_unlock();
 }
 
+static void update_stays(segment *self)
+{
+    *sum_of(self) -= self->memory.bytes;
+    self->stays = self->stays_for_good | (self->pins ? STAYS_SHARED : 0);
+    usage[segment_card(self)].stays |= self->stays;
+    *sum_of(self) += self->memory.bytes;
+}
+
 static void keep_on_card(segment *self, unsigned reason)
 {
     if (!self->is_movable || self->is_lost || !reason)
         return;
-    *sum_of(self) -= self->memory.bytes;
-    self->stays |= reason;
-    usage[segment_card(self)].stays |= reason;
-    *sum_of(self) += self->memory.bytes;
+    self->stays_for_good |= reason;
+    update_stays(self);
+}
+
+void vmm_pin(cu_segment handle, int change)
+{
+    segment *self = table_find_segment(vmm_lock(), handle);
+    if (self && self->is_movable && !self->is_lost) {
+        self->pins += change;
+        update_stays(self);
+    }
+    vmm_unlock();
 }
 
 vmm_usage vmm_usage_of(cu_device card)

@@ -46,6 +46,9 @@ bool vmm_is_movable(cu_address address);
 void vmm_keep_on_card(cu_address address, uint64_t bytes, unsigned reason);
 cu_segment vmm_driver_handle(cu_segment handle, unsigned reason);
 
+/* Adds or takes away a pin. A resident segment stays, as STAYS_SHARED, while it has any. */
+void vmm_pin(cu_segment handle, int change);
+
 /* Keeps on the card what a network card may have been given, if the process has one open. */
 void vmm_keep_rdma_on_card(void);
 
