@@ -23,6 +23,7 @@ vrl_status cuda_start(cuda_device *self)
     if (status != VRL_OK)
         return status;
     self->cuda = cuda;
+    self->share_as = cuda_share_kind(cuda, ordinal);
     self->ordinal = ordinal;
     return VRL_OK;
 }
@@ -76,6 +77,7 @@ static vrl_status cuda_list_processes(vrl_device *device, device_processes *out)
 static cu_segment_options segment_options(const cuda_device *self)
 {
     return (cu_segment_options){.type = CU_ALLOCATION_PINNED,
+                                .share_as = self->share_as,
                                 .location = {.type = CU_LOCATION_DEVICE, .id = self->ordinal}};
 }
 

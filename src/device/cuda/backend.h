@@ -10,6 +10,7 @@ typedef struct cuda_device {
     ml_device monitor;
     /* Set on first use, so that a caller that only keeps books never starts CUDA. */
     const cuda_api *_Atomic cuda;
+    _Atomic int share_as; /* for its segments */
     _Atomic cu_device ordinal;
     _Atomic(cu_context) context;
 } cuda_device;

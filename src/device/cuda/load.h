@@ -40,6 +40,14 @@ static inline vrl_status cuda_check(const cuda_api *api, cu_result result, const
     return result == CU_OK ? VRL_OK : cuda_fail(api, result, call);
 }
 
+/* For a segment's `share_as`: by descriptor, where the card can. That costs nothing until then. */
+static inline int cuda_share_kind(const cuda_api *api, cu_device ordinal)
+{
+    int can_export = 0;
+    (void)api->cuDeviceGetAttribute(&can_export, CU_ATTRIBUTE_SHARES_DESCRIPTORS, ordinal);
+    return can_export ? CU_SHARE_AS_DESCRIPTOR : 0;
+}
+
 vrl_status nvml_check(const nvml_api *api, ml_result result, const char *call);
 
 #define CUDA_CALL(api, call, ...)                                                                  \
