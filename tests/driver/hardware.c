@@ -15,8 +15,9 @@
 /* A process or an export. It is alive while the file's byte at its index is locked. No lock guards
  * the table, so that a process that a test has stopped cannot block the others. */
 typedef struct owner {
-    atomic_uint pid;          /* 0 until it is ready */
-    atomic_bool is_uncounted; /* an export whose memory is still counted against its process */
+    atomic_uint pid;        /* 0 until it is ready */
+    atomic_uint counted_in; /* for an export: its process's index plus one, while that has it */
+    atomic_int contents;    /* for an export */
     _Atomic uint64_t died_ms;
     _Atomic uint64_t bytes[FAKE_MAX_CARDS][2];
     atomic_int contexts[FAKE_MAX_CARDS];
@@ -135,13 +136,20 @@ void hardware_uuid(int card, char out[FAKE_UUID_BYTES])
              hardware_uuid_byte(card));
 }
 
+/* The descriptor's position is the index, so that another process can tell what it was given. */
+static int open_owner(unsigned index)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_start = index, .l_len = 1};
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (index >= MAX_OWNERS || fcntl(fd, F_OFD_SETLK, &lock) != 0 || lseek(fd, index, SEEK_SET) < 0)
+        abort();
+    return fd;
+}
+
 static owner *add_owner(int *out_fd)
 {
     unsigned index = table->count++;
-    struct flock lock = {.l_type = F_WRLCK, .l_start = index, .l_len = 1};
-    *out_fd = open(path, O_RDWR | O_CLOEXEC);
-    if (index >= MAX_OWNERS || fcntl(*out_fd, F_OFD_SETLK, &lock) != 0)
-        abort();
+    *out_fd = open_owner(index);
     table->owners[index].pid = (unsigned)getpid();
     return &table->owners[index];
 }
@@ -163,7 +171,7 @@ static bool is_alive(unsigned index)
 static bool was_alive_within(unsigned index, uint64_t ms)
 {
     owner *each = &table->owners[index];
-    if (!each->pid || each->is_uncounted)
+    if (!each->pid || (each->counted_in && is_alive(each->counted_in - 1)))
         return false;
     if (is_alive(index))
         return true;
@@ -217,19 +225,36 @@ void hardware_start_graphics(int card)
     self()->has_graphics[card] = true;
 }
 
-int hardware_export(int card, uint64_t bytes, unsigned *out_index)
+int hardware_export(int card, uint64_t bytes, int contents, unsigned *number)
 {
-    int fd;
-    owner *export = add_owner(&fd);
-    export->is_uncounted = true;
+    if (*number)
+        return open_owner(*number - 1);
+    unsigned index = table->count++;
+    int fd = open_owner(index);
+    owner *export = &table->owners[index];
+    export->counted_in = (unsigned)(self() - table->owners) + 1;
+    export->contents = contents;
     export->bytes[card][UNLISTED] = bytes;
-    *out_index = (unsigned)(export - table->owners);
+    export->pid = (unsigned)getpid();
+    *number = index + 1;
     return fd;
 }
 
-void hardware_move_to_export(unsigned index)
+void hardware_move_to_export(unsigned number)
 {
-    table->owners[index].is_uncounted = false;
+    table->owners[number - 1].counted_in = 0;
+}
+
+bool hardware_read_export(int fd, uint64_t *out_bytes, int *out_contents)
+{
+    off_t index = lseek(fd, 0, SEEK_CUR);
+    if (index < 0 || index >= table->count)
+        return false;
+    *out_contents = table->owners[index].contents;
+    *out_bytes = 0;
+    for (int card = 0; card < card_count; card++)
+        *out_bytes += table->owners[index].bytes[card][UNLISTED];
+    return *out_bytes > 0;
 }
 
 unsigned hardware_processes(int card, fake_work work, ml_process *out, unsigned capacity)

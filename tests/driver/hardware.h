@@ -52,10 +52,12 @@ void hardware_release(int card, fake_listing listing, uint64_t bytes);
 void hardware_count_contexts(int card, int change);
 void hardware_start_graphics(int card);
 
-/* Keeps `bytes` in use for as long as any copy of the descriptor that it returns is open. */
-int hardware_export(int card, uint64_t bytes, unsigned *out_index);
+/* Keeps `bytes` in use for as long as any copy of a descriptor that it returns is open or mapped.
+ * *number is 0 for a first export, and is then set. `contents` is only passed on to importers. */
+int hardware_export(int card, uint64_t bytes, int contents, unsigned *number);
 /* From now on the export is all that holds the memory. */
-void hardware_move_to_export(unsigned index);
+void hardware_move_to_export(unsigned number);
+bool hardware_read_export(int fd, uint64_t *out_bytes, int *out_contents);
 
 uint64_t hardware_free_bytes(int card);
 unsigned hardware_processes(int card, fake_work work, ml_process *out, unsigned capacity);

@@ -156,12 +156,6 @@ cu_result cuMemFree_v2(cu_address address)
                                                                          : CU_E_INVALID_VALUE;
 }
 
-cu_result cuIpcGetMemHandle(void *handle, cu_address address)
-{
-    ENTER(NEEDS_CONTEXT);
-    return handle && linear_contains(address, 1) ? CU_OK : CU_E_INVALID_VALUE;
-}
-
 cu_result cuMipmappedArrayCreate(cu_array *array, const cu_shape_3d *shape, unsigned levels)
 {
     if (shape->format != CU_FORMAT_FLOAT || shape->flags)

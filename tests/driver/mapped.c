@@ -2,18 +2,25 @@
 #include "fake.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #define RESERVED_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+/* A limit of the stand-in, since a first export reads all of a segment. */
+#define MOST_IMPORTED_BYTES (64 * MIB)
+#define NO_CONTENTS (-1)
+#define HOST_PAGE_BYTES 4096
 
 typedef struct segment {
     void *home;
     uint64_t bytes;
-    int card; /* -1 on the host */
+    int card; /* -1 on the host, or if it is imported */
     bool may_be_exported;
     unsigned handles;
     unsigned mappings;
-    unsigned export_number; /* its index plus one, or 0 if it was never exported */
+    unsigned export_number; /* 0 if it was never exported */
+    void *import_hold;      /* a mapping of the descriptor that it came from */
     struct segment *next;
 } segment;
 
@@ -73,7 +80,9 @@ static void drop_if_unused(segment *self)
         link = &(*link)->next;
     *link = self->next;
     if (self->export_number)
-        hardware_move_to_export(self->export_number - 1);
+        hardware_move_to_export(self->export_number);
+    if (self->import_hold)
+        munmap(self->import_hold, 1);
     if (self->card >= 0)
         hardware_release(self->card, LISTED, self->bytes);
     munmap(self->home, self->bytes);
@@ -149,6 +158,13 @@ cu_result cuMemRelease(cu_segment handle)
     return CU_OK;
 }
 
+static void show_at(const segment *self, cu_address address)
+{
+    if (mremap(self->home, 0, self->bytes, MREMAP_MAYMOVE | MREMAP_FIXED, pointer(address)) ==
+        MAP_FAILED)
+        abort();
+}
+
 cu_result cuMemMap(cu_address address, size_t bytes, size_t offset, cu_segment handle,
                    uint64_t flags)
 {
@@ -160,8 +176,7 @@ cu_result cuMemMap(cu_address address, size_t bytes, size_t offset, cu_segment h
         return CU_E_INVALID_VALUE;
     if (offset || bytes != self->bytes)
         return CU_E_NOT_SUPPORTED;
-    if (mremap(self->home, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, pointer(address)) == MAP_FAILED)
-        abort();
+    show_at(self, address);
     add_span(&mappings, address, bytes, self);
     self->mappings++;
     return CU_OK;
@@ -264,15 +279,60 @@ cu_result cuMemRetainAllocationHandle(cu_segment *handle, void *address)
     return CU_OK;
 }
 
+/* Moves the contents to System V memory, which another process can attach by its number, and which
+ * takes no descriptor. A stream's write meanwhile would be lost. */
+static int share_contents(segment *self)
+{
+    static const char zeros[HOST_PAGE_BYTES];
+    if (self->bytes > MOST_IMPORTED_BYTES)
+        return NO_CONTENTS;
+    int contents = shmget(IPC_PRIVATE, self->bytes, SHM_NORESERVE | 0666);
+    char *home = shmat(contents, NULL, 0);
+    if (home == MAP_FAILED || shmctl(contents, IPC_RMID, NULL) != 0)
+        abort();
+    for (uint64_t at = 0; at < self->bytes; at += sizeof zeros)
+        if (memcmp((char *)self->home + at, zeros, sizeof zeros) != 0)
+            memcpy(home + at, (char *)self->home + at, sizeof zeros);
+    munmap(self->home, self->bytes);
+    self->home = home;
+    for (const span *each = mappings; each; each = each->next)
+        if (each->segment == self)
+            show_at(self, each->start);
+    return contents;
+}
+
 cu_result cuMemExportToShareableHandle(void *shared, cu_segment handle, int kind, uint64_t flags)
 {
     ENTER(NEEDS_INIT);
     segment *self = find_segment(handle);
     if (!self || !self->may_be_exported || kind != CU_SHARE_AS_DESCRIPTOR || flags)
         return CU_E_INVALID_VALUE;
-    if (self->export_number || self->card < 0)
+    if (self->card < 0)
         return CU_E_NOT_SUPPORTED; /* a limit of the stand-in */
-    *(int *)shared = hardware_export(self->card, self->bytes, &self->export_number);
-    self->export_number++;
+    int contents = self->export_number ? NO_CONTENTS : share_contents(self);
+    *(int *)shared = hardware_export(self->card, self->bytes, contents, &self->export_number);
+    return CU_OK;
+}
+
+cu_result cuMemImportFromShareableHandle(cu_segment *handle, void *shared, int kind)
+{
+    ENTER(MAY_BE_FAILED);
+    int fd = (int)(uintptr_t)shared;
+    uint64_t bytes;
+    int contents;
+    if (kind != CU_SHARE_AS_DESCRIPTOR || !hardware_read_export(fd, &bytes, &contents))
+        return CU_E_INVALID_VALUE;
+    void *home = shmat(contents, NULL, 0);
+    if (home == MAP_FAILED)
+        return CU_E_NOT_SUPPORTED; /* a limit of the stand-in */
+    segment *self = fake_new(sizeof *self);
+    *self = (segment){.home = home,
+                      .bytes = bytes,
+                      .card = -1,
+                      .handles = 1,
+                      .import_hold = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0),
+                      .next = segments};
+    segments = self;
+    *handle = (uintptr_t)self;
     return CU_OK;
 }
