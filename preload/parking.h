@@ -3,7 +3,7 @@
 #ifndef VRL_PRELOAD_PARKING_H
 #define VRL_PRELOAD_PARKING_H
 
-#include "device/cuda/api.h"
+#include "swap/linear.h"
 
 #include <stdbool.h>
 
@@ -31,8 +31,18 @@ uint64_t parking_swapped_bytes(cu_device ordinal);
 /* Whether that is changing, so that NVML's figure cannot be compared with ours. */
 bool parking_is_moving(void);
 
+/* For legacy IPC. The last sleeps outside the gate. */
+#define parking_has_gate() true
+#define parking_find_linear(address, out) linear_find(address, out)
+uint64_t parking_ask_to_wake(void);
+void parking_sleep(uint64_t ns);
+
 #else
 
+#define parking_has_gate() false
+#define parking_find_linear(address, out) (*(out) = (allocation_info){0}, false)
+#define parking_ask_to_wake NULL
+#define parking_sleep NULL
 #define parking_may_gate(name) false
 #define parking_gate(name, function, version, flags) ((void)(version), (void)(flags), (function))
 #define parking_export(name) NULL

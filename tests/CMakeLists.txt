@@ -14,7 +14,7 @@ add_fake(fake-nvml nvidia-ml driver/nvml.c driver/hardware.c)
 
 # Programs that the system tests drive.
 set(client_sources programs/gpu_client.c programs/gpu_routes.c programs/gpu_contents.c
-    programs/gpu_kernels.c programs/gpu_cards.c programs/gpu_pools.c)
+    programs/gpu_kernels.c programs/gpu_cards.c programs/gpu_pools.c programs/gpu_ipc.c)
 foreach(target gpu_client gpu_client_linked)
   add_executable(${target} ${client_sources})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src .)
@@ -122,7 +122,7 @@ target_link_options(unit-faults INTERFACE ${calls})
 foreach(name failures heap_faults transfer_faults kv_model first_use swap_file)
   target_link_libraries(unit-${name} PRIVATE unit-faults)
 endforeach()
-foreach(name ledger_sweep memory_sweep)
+foreach(name ledger_sweep memory_sweep ipc_sweep)
   target_link_libraries(unit-${name} PRIVATE unit-faults fake-cuda fake-nvml)
 endforeach()
 target_link_options(unit-wall_clock PRIVATE LINKER:--wrap=clock_gettime,--wrap=time,--wrap=fchmod)

@@ -9,8 +9,7 @@
  *
  * Caveats:
  * - Blocks that a captured graph uses must come from a pool, or outlive the graph.
- * - cuIpcGetMemHandle refuses this memory. To share data with another process, copy it to a buffer
- *   from cuMemAlloc.
+ * - cuIpcGetMemHandle refuses this memory. Use vrl_heap_share(), from vramlet/ipc.h.
  * - In a forked child a free does nothing, and other calls give VRL_E_UNSUPPORTED.
  * - As with CUDA's own calls, do not call it from a stream's host function.
  *

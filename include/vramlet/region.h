@@ -4,8 +4,8 @@
  * Caveats:
  * - Touching a segment that is not backed is a fault in the kernel, or a crash on the host device.
  * - A release or a move waits for one stream. Order any other stream's work before it.
- * - cuIpcGetMemHandle refuses this memory. To share data with another process, copy it to a buffer
- *   from cuMemAlloc.
+ * - cuIpcGetMemHandle refuses this memory. To share data with another process, copy it to a heap's
+ *   block, or to a buffer from cuMemAlloc.
  * - A forked child cannot use its parent's regions: it gets VRL_E_UNSUPPORTED.
  *
  * Offsets and lengths are multiples of the segment size. Every call but vrl_region_destroy() is

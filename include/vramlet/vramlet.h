@@ -6,6 +6,7 @@
 #include <vramlet/blocks.h>
 #include <vramlet/device.h>
 #include <vramlet/heap.h>
+#include <vramlet/ipc.h>
 #include <vramlet/kv.h>
 #include <vramlet/ledger.h>
 #include <vramlet/region.h>

@@ -7,6 +7,8 @@
 #include "base/arith.h"
 #include "base/tree.h"
 #include "swap/contexts.h"
+#include "ipc/exporter.h"
+#include "ipc/importer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -163,11 +165,14 @@ HOT cu_result blocks_end_free(block *freed, cu_result result)
     if (!freed)
         return result;
     accounts_lock();
-    freed->account->in_flight--;
+    account *owner = freed->account;
+    owner->in_flight--;
     if (result == CU_OK)
         discard(freed);
     else
         add_block(freed, freed->node.key.major);
+    if (ipc_has_loans()) /* another process may keep its segments alive */
+        account_reconcile(owner);
     accounts_unlock();
     return result;
 }
@@ -194,6 +199,7 @@ static void drop_from(tree *table, cu_context context)
 
 void blocks_drop_context(cu_context context)
 {
+    ipc_drop_context(context);
     parking_drop_context(context);
     accounts_lock();
     drop_from(&linear_blocks, context);

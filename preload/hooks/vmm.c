@@ -1,9 +1,12 @@
 /* Memory from cuMemCreate. Below these hooks the process's table records the segments, and after
  * each call the charges are set to the table's sums. The lock is held across both, so that no
  * reconciliation sees one without the other. */
+#include "vmm.h"
+
 #include "account.h"
 #include "hooks.h"
 
+#include "ipc/importer.h"
 #include "vmm/exports.h"
 
 static void sweep_exports(const account *to_trim);
@@ -18,7 +21,8 @@ static void set_charge(account *owner, charge_kind kind, uint64_t bytes)
 static void follow_table(account *owner, void *unused)
 {
     (void)unused;
-    set_charge(owner, CHARGE_UNLISTED, exports_bytes(owner->ordinal));
+    set_charge(owner, CHARGE_UNLISTED,
+               exports_bytes(owner->ordinal) + ipc_orphaned_bytes(owner->ordinal));
     set_charge(owner, CHARGE_LISTED, vmm_usage_of(owner->ordinal).created_bytes);
     if (owner->segment_bytes[CHARGE_UNLISTED] > 0)
         accounts_add_refresher(sweep_exports);
@@ -29,6 +33,16 @@ static void sweep_exports(const account *to_trim)
     (void)to_trim;
     exports_sweep();
     accounts_each(follow_table, NULL);
+}
+
+void segments_follow(void)
+{
+    sweep_exports(NULL);
+}
+
+void segments_keep_following(void)
+{
+    accounts_add_refresher(sweep_exports);
 }
 
 /* False if the budget has no room; else *result is the driver's. */

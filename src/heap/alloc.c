@@ -6,6 +6,7 @@
 #include "heap/pool.h"
 #include "heap/recorder.h"
 #include "heap/report.h"
+#include "heap/share.h"
 #include "heap/slow_path.h"
 #include "heap/stream_cache.h"
 
@@ -176,6 +177,7 @@ COLD vrl_status free_slow(vrl_heap *heap, void *address, vrl_stream stream)
         return heap_unlock(heap, status);
     if (heap->recorder)
         recorder_add_free(heap->recorder, freed);
+    share_end(freed);
     remove_live(heap, link);
     stream_cache_free_block(heap, freed, owner);
     CHECK_INVARIANT(heap_passes_periodic_check(heap));
@@ -193,7 +195,7 @@ vrl_status vrl_heap_free(vrl_heap *heap, void *address, vrl_stream stream)
         return free_slow(heap, address, stream);
     stream_cache *own = freed->cache;
     if (UNLIKELY((stream != own->stream && stream != VRL_STREAM_OF_BLOCK) || freed->uses ||
-                 freed->view || own->has_slow_free || heap->recorder))
+                 freed->view || freed->is_shared || own->has_slow_free || heap->recorder))
         return free_slow(heap, address, stream);
     remove_live(heap, link);
     own->users--;

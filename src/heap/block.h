@@ -40,6 +40,7 @@ typedef struct block {
     uint8_t size_class;
     uint16_t bin;
     uint16_t slack_bytes; /* of a live block: beyond what was asked for */
+    bool is_shared;       /* live, with a handle for other processes */
     struct block *next;   /* in its bin, its bucket, its view's pieces, or the spares */
     union {
         struct block **link; /* a hole or gap: what points to it in its bin */

@@ -5,6 +5,7 @@
 #include "base/sized.h"
 #include "heap/foreign.h"
 #include "heap/recorder.h"
+#include "heap/share.h"
 #include "heap/stream_cache.h"
 #include "heap/view.h"
 
@@ -54,9 +55,10 @@ vrl_status vrl_heap_create(vrl_device *device, const vrl_heap_options *options, 
     return VRL_OK;
 }
 
-static void free_uses(const records *all)
+static void end_live_blocks(const records *all)
 {
     for (block *live = NULL; (live = records_next_live(all, live));) {
+        share_end(live);
         for (use *each = live->uses, *next; each; each = next) {
             next = each->next;
             free(each);
@@ -69,8 +71,8 @@ void vrl_heap_destroy(vrl_heap *heap)
     if (!heap || account_is_inherited(&heap->account))
         return;
     recorder_close(heap->recorder);
+    end_live_blocks(&heap->records);
     ranges_destroy(&heap->account);
-    free_uses(&heap->records);
     stream_caches_free(heap, NULL);
     stream_cache_close_bins(&heap->general.common);
     views_free(&heap->general);

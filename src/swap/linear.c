@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "device/cuda/backend.h"
+#include "ipc/exporter.h"
 #include "swap/captures.h"
 #include "swap/contexts.h"
 #include "vmm/process.h"
@@ -201,6 +202,7 @@ static block *block_at(cu_address address)
 static void free_block(block *self)
 {
     chunk *home = self->chunk;
+    ipc_revoke(self->info.start);
     if (home->is_shared) {
         uint16_t *units = &home->units[(self->info.start - home->start) / UNIT_BYTES];
         home->used_units -= *units;

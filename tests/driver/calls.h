@@ -31,7 +31,6 @@ typedef struct cu_resource {
     X(cuLaunchHostFunc, cuLaunchHostFunc, 10000, , (cu_stream, void (*)(void *), void *)) \
     X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, , (cu_stream, int)) \
     X(cuStreamEndCapture, cuStreamEndCapture, 10000, , (cu_stream, cu_graph *)) \
-    X(cuIpcGetMemHandle, cuIpcGetMemHandle, 4010, , (void *, cu_address)) \
     X(cuGraphDestroy, cuGraphDestroy, 10000, , (cu_graph)) \
     X(cuMemPoolSetAttribute, cuMemPoolSetAttribute, 11020, , (cu_pool, int, void *)) \
     X(cuMemPoolSetAccess, cuMemPoolSetAccess, 11020, , (cu_pool, const cu_access *, size_t)) \

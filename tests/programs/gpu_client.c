@@ -214,6 +214,8 @@ static int act(const char *verb, const char *word, const uint64_t numbers[3])
         return cu.cuCtxSynchronize();
     if (strcmp(verb, "stall") == 0)
         return cu.cuLaunchHostFunc(streams[0], sleep_briefly, NULL);
+    if (strncmp(verb, "ipc_", 4) == 0)
+        return ipc_act(verb + 4, word, numbers);
     if (strcmp(verb, "keep_pool") == 0)
         return keep_pool_memory();
     if (strcmp(verb, "pool") == 0)

@@ -56,6 +56,9 @@ cu_result pools_make(cu_address *block, uint64_t bytes, bool destroys_pool);
 /* The checks in gpu_pools.c. -1 for any other. */
 int pools_act(const char *name, uint64_t number);
 
+/* The verbs in gpu_ipc.c, without their prefix "ipc_". */
+int ipc_act(const char *verb, const char *path, const uint64_t numbers[3]);
+
 /* The verbs in gpu_contents.c. -1 for any other. */
 int contents_act(const char *verb, const char *word, const uint64_t numbers[3]);
 

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #define WRONG_BYTES (-2)
-#define IPC_HANDLE_BYTES 64
 
 typedef struct vault {
     uint64_t bytes;
@@ -246,8 +245,6 @@ int contents_act(const char *verb, const char *word, const uint64_t numbers[3])
         return end_capture();
     if (strcmp(verb, "work") == 0)
         return cu.cuLaunchHostFunc(streams[0], sleep_for, (void *)(uintptr_t)number);
-    if (strcmp(verb, "ipc") == 0)
-        return cu.cuIpcGetMemHandle((char[IPC_HANDLE_BYTES]){0}, vaults[0].address);
     if (strcmp(verb, "close_descriptors") == 0)
         return close_range(STDERR_FILENO + 1, ~0U, 0);
     if (strcmp(verb, "fail") == 0) {

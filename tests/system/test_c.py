@@ -65,7 +65,7 @@ def test_the_preload_exports_only_what_it_replaces():
     ]
     others = """dlsym dlopen execl execle execlp execv execve execveat execvp execvpe fexecve
         posix_spawn posix_spawnp system popen wordexp _exit _Exit abort __asan_default_options
-        vramlet_real_dlsym""".split()  # noqa: SIM905
+        vramlet_real_dlsym vramlet_ipc_calls""".split()  # noqa: SIM905
     assert exports("libvramlet-preload.so") == {*re.findall(r"X\((\w+),", hooked), *lists, *others}
 
 

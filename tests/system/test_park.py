@@ -14,7 +14,6 @@ from test_cap import ROUTES, WAYS, card_use, check_route
 
 real_too = pytest.mark.real_too
 real_beside_others = pytest.mark.real_beside_others
-NOT_SUPPORTED = 801
 BESIDE_CONTEXT = 128 * MIB  # the most that a parked job may hold
 
 
@@ -139,14 +138,6 @@ def test_so_is_one_on_a_card_that_cannot_map_memory(machine):
     client = machine.client("2G", "--parkable", "--name", "job")
     assert client.ask("keep", "alloc", 16 * MIB) == 0
     assert "its 16 MiB cannot move" in refusal(machine, "park", "job")
-
-
-@real_beside_others
-def test_sharing_by_ipc_says_why_it_fails(gpu):
-    client = loaded(gpu)
-    assert (client.ask("ipc"), client.ask("ipc")) == (NOT_SUPPORTED, NOT_SUPPORTED)
-    (line,) = client.said().splitlines()
-    assert "run it without --parkable" in line
 
 
 def test_on_unified_memory_it_says_that_parking_frees_nothing(machine):

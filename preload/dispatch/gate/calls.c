@@ -168,16 +168,6 @@ static cu_result export_range(driver_call *call)
     return result;
 }
 
-static cu_result share_linear(driver_call *call)
-{
-    static atomic_bool has_told;
-    if (!vmm_is_movable(call->words[1]))
-        return call_forward(call);
-    tell_once(&has_told, "vramlet: a parkable job cannot share its memory by cuIpcGetMemHandle; "
-                         "run it without --parkable\n");
-    return CU_E_NOT_SUPPORTED;
-}
-
 /* The handles are inside the program's own structures. */
 static cu_result map_array(driver_call *call)
 {
@@ -208,7 +198,6 @@ static const struct {
                 {"cuMulticastBind", bind_for_peers},
                 {"cuLogicalEndpointBind", bind_for_peers},
                 {"cuMemGetHandleForAddressRange", export_range},
-                {"cuIpcGetMemHandle", share_linear},
                 {"cuMemMapArrayAsync", map_array}};
 
 call_kind calls_classify(const char *name, call_handler *out_handler)

@@ -41,7 +41,7 @@
     X(cuGraphAddBatchMemOpNode, ) X(cuGraphBatchMemOpNodeSetParams, ) \
     X(cuGraphExecBatchMemOpNodeSetParams, ) WITH_V2(X, cuGraphExecUpdate) \
     X(cuPointerGetAttribute, ) X(cuPointerGetAttributes, ) X(cuPointerSetAttribute, ) \
-    X(cuMemGetAddressRange_v2, ) X(cuMemGetHandleForAddressRange, ) X(cuIpcGetMemHandle, ) \
+    X(cuMemGetAddressRange_v2, ) X(cuMemGetHandleForAddressRange, ) \
     X(cuMemSetAccess, ) X(cuMemGetAccess, ) X(cuMemAddressFree, ) \
     X(cuMemGetAllocationPropertiesFromHandle, ) WITH_PTSZ(X, cuMemMapArrayAsync) \
     WITH_V2(X, cuMulticastBindMem) WITH_V2(X, cuMulticastBindAddr) \

@@ -32,6 +32,7 @@ enum {
     CU_E_NO_DEVICE = 100,
     CU_E_INVALID_DEVICE = 101,
     CU_E_INVALID_CONTEXT = 201,
+    CU_E_MAP_FAILED = 205,
     CU_E_NOT_FOUND = 500,
     CU_E_NOT_READY = 600,
     CU_E_NOT_REGISTERED = 713,
@@ -50,6 +51,7 @@ enum {
     CU_LOCATION_DEVICE = 1,
     CU_LOCATION_HOST_NUMA = 3,
     CU_SHARE_AS_DESCRIPTOR = 1,
+    CU_IPC_ENABLE_PEERS = 1,
     CU_ACCESS_READ_WRITE = 3,
     CU_POOL_REUSE_OPPORTUNISTIC = 2,
     CU_POOL_REUSE_BY_WAITING = 3,
@@ -121,6 +123,10 @@ enum {
 typedef struct cu_uuid {
     unsigned char bytes[16];
 } cu_uuid;
+
+typedef struct cu_ipc_handle {
+    char bytes[64];
+} cu_ipc_handle;
 
 typedef struct cu_location {
     int type;
@@ -268,6 +274,10 @@ typedef struct cu_shape_3d {
     X(cuMemMap, cuMemMap, 10020, , (cu_address, size_t, size_t, cu_segment, uint64_t)) \
     X(cuMemUnmap, cuMemUnmap, 10020, , (cu_address, size_t)) \
     X(cuMemRetainAllocationHandle, cuMemRetainAllocationHandle, 11000, , (cu_segment *, void *)) \
+    X(cuIpcGetMemHandle, cuIpcGetMemHandle, 4010, , (cu_ipc_handle *, cu_address)) \
+    X(cuIpcOpenMemHandle, cuIpcOpenMemHandle, 4010, , (cu_address *, cu_ipc_handle, unsigned)) \
+    X(cuIpcOpenMemHandle_v2, cuIpcOpenMemHandle, 11000, , (cu_address *, cu_ipc_handle, unsigned)) \
+    X(cuIpcCloseMemHandle, cuIpcCloseMemHandle, 4010, , (cu_address)) \
     X(cuMemExportToShareableHandle, cuMemExportToShareableHandle, 10020, , (void *, cu_segment, int, uint64_t)) \
     X(cuMemAllocAsync, cuMemAllocAsync, 11020, , (cu_address *, size_t, cu_stream)) \
     X(cuMemAllocAsync_ptsz, cuMemAllocAsync, 11020, _ptsz, (cu_address *, size_t, cu_stream)) \
@@ -356,6 +366,7 @@ typedef struct cu_shape_3d {
     X(cuCtxRecordEvent, cuCtxRecordEvent, 12050, , (cu_context, cu_event)) \
     X(cuMemAddressReserve, cuMemAddressReserve, 10020, , (cu_address *, size_t, size_t, cu_address, uint64_t)) \
     X(cuMemAddressFree, cuMemAddressFree, 10020, , (cu_address, size_t)) \
+    X(cuMemImportFromShareableHandle, cuMemImportFromShareableHandle, 10020, , (cu_segment *, void *, int)) \
     X(cuMemSetAccess, cuMemSetAccess, 10020, , (cu_address, size_t, const cu_access *, size_t)) \
     X(cuMemGetAllocationGranularity, cuMemGetAllocationGranularity, 10020, , (size_t *, const cu_segment_options *, int)) \
     X(cuDeviceGetMemPool, cuDeviceGetMemPool, 11020, , (cu_pool *, cu_device)) \
