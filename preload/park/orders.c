@@ -5,6 +5,7 @@
 #include "moves.h"
 #include "quiesce.h"
 #include "reclaim.h"
+#include "sharing.h"
 
 #include "base/arith.h"
 #include "base/error.h"
@@ -34,13 +35,14 @@ static control_card *card_in(control_message *report, const account *which)
 static void describe_staying(const account *each, control_card *card, control_message *report)
 {
     vmm_usage usage = vmm_usage_of(each->ordinal);
-    uint64_t managed_bytes = each->tracked_bytes[CHARGE_UNLISTED];
+    uint64_t shared_bytes = each->segment_bytes[CHARGE_UNLISTED];
+    uint64_t managed_bytes = sub_or_zero(each->tracked_bytes[CHARGE_UNLISTED], shared_bytes);
     uint64_t drivers_bytes = sub_or_zero(
         each->tracked_bytes[CHARGE_LISTED] + linear_unused_bytes(each->ordinal),
         usage.movable_bytes + usage.swapped_bytes + usage.lost_bytes + usage.staying_bytes);
-    card->staying_bytes = usage.staying_bytes + managed_bytes + drivers_bytes;
+    card->staying_bytes = usage.staying_bytes + shared_bytes + managed_bytes + drivers_bytes;
     report->stays |=
-        usage.stays | (managed_bytes ? STAYS_MANAGED : 0) | (drivers_bytes ? STAYS_WITH_DRIVER : 0);
+        usage.stays | (shared_bytes ? STAYS_SHARED : 0) | (managed_bytes ? STAYS_MANAGED : 0) | (drivers_bytes ? STAYS_WITH_DRIVER : 0);
 }
 
 static void settle_account(account *each, void *closure)
@@ -109,6 +111,8 @@ static vrl_status prepare(const control_message *order, control_message *report)
         hold_releases();
     else if (gate_read() != GATE_SHUT)
         status = shut(0, report);
+    if (status == VRL_OK)
+        status = ipc_suspend_imports();
     if (status != VRL_OK)
         return status;
     amounts wanted = {.order = order};
@@ -154,9 +158,12 @@ static vrl_status reopen(void)
 {
     if (gate_read() == GATE_PARKED)
         hold_releases();
-    vrl_status status = gate_read() == GATE_SHUT ? moves_in() : VRL_OK;
+    bool is_shut = gate_read() == GATE_SHUT;
+    vrl_status status = is_shut ? moves_in() : VRL_OK;
     has_run = true;
-    if (status == VRL_OK && gate_read() == GATE_SHUT)
+    if (status == VRL_OK && is_shut)
+        status = ipc_resume_imports();
+    if (status == VRL_OK && is_shut)
         host_space_note_running(true);
     gate_set(status == VRL_OK ? GATE_OPEN : GATE_PARKED);
     return status;
