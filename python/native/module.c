@@ -156,9 +156,10 @@ PyMODINIT_FUNC PyInit__native(void); /* NOLINT(bugprone-reserved-identifier) */
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    PyMethodDef *parts[] = {device_functions, ledger_functions, region_functions,  heap_functions,
-                            copier_functions, pinned_functions, slots_functions,   blocks_functions,
-                            kv_functions,     dlpack_functions, checksum_functions};
+    PyMethodDef *parts[] = {device_functions, ledger_functions,   region_functions,
+                            heap_functions,   copier_functions,   pinned_functions,
+                            slots_functions,  blocks_functions,   kv_functions,
+                            dlpack_functions, checksum_functions, ipc_functions};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < sizeof parts / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, parts[i]) != 0)

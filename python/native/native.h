@@ -45,6 +45,7 @@ extern PyMethodDef device_functions[];
 extern PyMethodDef ledger_functions[];
 extern PyMethodDef region_functions[];
 extern PyMethodDef heap_functions[];
+extern PyMethodDef ipc_functions[];
 extern PyMethodDef copier_functions[];
 extern PyMethodDef pinned_functions[];
 extern PyMethodDef slots_functions[];

@@ -8,7 +8,8 @@ from typing import Any
 
 import cupy
 
-from ._errors import OutOfMemoryError, UnsupportedError
+from . import _ipc
+from ._errors import NotFoundError, OutOfMemoryError, UnsupportedError
 from ._heap import Heap, Pool, confine_shared_heaps, shared_heap
 from ._ledger import Lease
 from ._streams import Block
@@ -18,6 +19,12 @@ __all__ = ["install", "release_graph_memory"]
 
 _heaps: dict[int, Heap] = {}
 _graph_pools: dict[int, Pool] = {}
+_open_handles: dict[int, list[int]] = {}  # by address: the card of each open
+
+_runtime = cupy.cuda.runtime
+_cupys_get_handle = _runtime.ipcGetMemHandle
+_cupys_open_handle = _runtime.ipcOpenMemHandle
+_cupys_close_handle = _runtime.ipcCloseMemHandle
 
 
 class _Refusal(cupy.cuda.memory.OutOfMemoryError):  # type: ignore[misc]
@@ -67,6 +74,30 @@ def _allocate(size: int) -> Any:
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, size, block, index), 0)
 
 
+def _get_handle(devPtr: int) -> Any:
+    for index in {_runtime.getDevice(), *_heaps}:
+        with contextlib.suppress(NotFoundError):
+            return _ipc.share(index, devPtr)
+    return _cupys_get_handle(devPtr)
+
+
+def _open_handle(handle: bytes, flags: int = 1) -> Any:
+    if not _ipc.is_ticket(handle):
+        return _cupys_open_handle(handle, flags)
+    index = _runtime.getDevice()
+    address = _ipc.open_handle(index, handle)
+    _open_handles.setdefault(address, []).append(index)
+    return address
+
+
+def _close_handle(devPtr: int) -> None:
+    if not (cards := _open_handles.get(devPtr)):
+        _cupys_close_handle(devPtr)
+        return
+    _ipc.close_handle(cards[-1], devPtr)
+    cards.pop()
+
+
 def install(*, limit: Size | None = None, lease: Lease | None = None) -> None:
     """From now on CuPy allocates from `vramlet.shared_heap()`. Earlier arrays stay as they are.
 
@@ -75,6 +106,10 @@ def install(*, limit: Size | None = None, lease: Lease | None = None) -> None:
     confine_shared_heaps(limit, lease)
     cupy.cuda.set_allocator(_allocate)
     cupy.get_default_memory_pool().free_all_blocks()
+    _runtime.ipcGetMemHandle = _get_handle
+    _runtime.ipcOpenMemHandle = _open_handle
+    _runtime.ipcCloseMemHandle = _close_handle
+    _ipc.warn_at_exit()
 
 
 def release_graph_memory() -> None:

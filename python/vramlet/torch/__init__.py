@@ -45,6 +45,8 @@ def install(*, limit: Size | None = None, lease: Lease | None = None) -> None:
     """
     import torch
 
+    from . import _sending
+
     global _adapter
     with _lock:
         if _adapter:
@@ -58,6 +60,7 @@ def install(*, limit: Size | None = None, lease: Lease | None = None) -> None:
         confine_shared_heaps(limit, lease)
         if not adapter.vramlet_torch_install():
             raise UnsupportedError(_TOO_LATE)
+        _sending.register()
         _adapter = adapter
 
 

@@ -6,8 +6,10 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <vramlet/heap.h>
+#include <vramlet/ipc.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <unordered_map>
@@ -126,7 +128,7 @@ class Allocator final : public api::CUDAAllocator
         return "vramlet";
     }
 
-    // PyTorch's own stays in use for what takes no memory: opening others' handles, and peers.
+    // PyTorch's own stays in use for what takes no memory: opening its handles, and peers.
     void init(int device_count) override
     {
         replaced_->init(device_count);
@@ -439,18 +441,33 @@ class Allocator final : public api::CUDAAllocator
         replaced_->copy_data(to, from, bytes);
     }
 
-    std::shared_ptr<void> getIpcDevPtr(std::string handle) override
+    // With no header, PyTorch's own allocator gives it to the driver, and so to the preload.
+    // PyTorch has made the storage's card current.
+    api::ShareableHandle shareIpcHandle(void *address) override
     {
-        return replaced_->getIpcDevPtr(std::move(handle));
+        vrl_ipc_handle handle;
+        vrl_block_info block{};
+        block.struct_size = sizeof block;
+        vrl_heap *heap = heap_of(c10::cuda::current_device());
+        check(vrl_heap_find(heap, address, &block));
+        check(vrl_heap_share(heap, block.address, &handle));
+        return {static_cast<char *>(address) - static_cast<char *>(block.address),
+                std::string(reinterpret_cast<char *>(handle.bytes), sizeof handle)};
+    }
+
+    std::shared_ptr<void> getIpcDevPtr(std::string text) override
+    {
+        vrl_ipc_handle handle;
+        if (text.size() != sizeof handle)
+            return replaced_->getIpcDevPtr(std::move(text));
+        std::memcpy(&handle, text.data(), sizeof handle);
+        vrl_device *device = vrl_heap_device(heap_of(c10::cuda::current_device()));
+        void *address = nullptr;
+        check(vrl_ipc_open(device, &handle, &address));
+        return {address, [device](void *opened) { vrl_ipc_close(device, opened); }};
     }
 
     // ---- What it does not do ----
-
-    api::ShareableHandle shareIpcHandle(void *) override
-    {
-        refuse("share a CUDA tensor with another process",
-               "Send tensor.cpu() instead, or leave vramlet.torch out of the process that sends.");
-    }
 
     bool isHistoryEnabled() override
     {

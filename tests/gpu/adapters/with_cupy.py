@@ -65,12 +65,11 @@ def test_a_captured_graph_keeps_its_temporaries(heap):
     assert heap.stats().pool_bytes == before
 
 
-def test_an_array_to_share_comes_from_outside_the_heap(heap):
-    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
-        cupy.cuda.runtime.ipcGetMemHandle(cupy.empty(MIB).data.ptr)
+def test_an_array_from_outside_the_heap_has_the_drivers_handle(heap):
     with cupy.cuda.using_allocator(None):
         shared = cupy.empty(MIB)
-    assert len(cupy.cuda.runtime.ipcGetMemHandle(shared.data.ptr)) == 64
+    handle = cupy.cuda.runtime.ipcGetMemHandle(shared.data.ptr)
+    assert (len(handle), b"vramlet" in handle) == (64, False)
 
 
 def test_buffers_and_regions_are_arrays(heap):

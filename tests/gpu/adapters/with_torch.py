@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -182,8 +181,6 @@ def test_forked_loader_workers_do_no_harm(heap):
 
 
 def test_what_does_not_work_names_the_way_out(heap):
-    with pytest.raises(NotImplementedError, match=r"Send tensor\.cpu\(\)"):
-        ForkingPickler.dumps(filled(1))
     with pytest.raises(NotImplementedError, match="--trace"):
         torch.cuda.memory._record_memory_history()
     with pytest.raises(NotImplementedError, match="use_on_oom"):
