@@ -78,7 +78,7 @@ static vrl_status notify(const import *self, ipc_request_kind kind, uint64_t tim
 
 static vrl_status map_segment(import *self, int fd, uint64_t bytes)
 {
-    cu_segment handle;
+    cu_segment handle = 0;
     vrl_status status = CALL(cuMemImportFromShareableHandle, &handle, (void *)(uintptr_t)fd,
                              CU_SHARE_AS_DESCRIPTOR);
     if (status != VRL_OK)

@@ -141,7 +141,8 @@ static int open_owner(unsigned index)
 {
     struct flock lock = {.l_type = F_RDLCK, .l_start = index, .l_len = 1};
     int fd = open(path, O_RDWR | O_CLOEXEC);
-    if (index >= MAX_OWNERS || fcntl(fd, F_OFD_SETLK, &lock) != 0 || lseek(fd, index, SEEK_SET) < 0)
+    if (fd < 0 || index >= MAX_OWNERS || fcntl(fd, F_OFD_SETLK, &lock) != 0 ||
+        lseek(fd, index, SEEK_SET) < 0)
         abort();
     return fd;
 }
