@@ -6,9 +6,9 @@
 
 #include "base/arith.h"
 #include "base/tree.h"
-#include "swap/contexts.h"
 #include "ipc/exporter.h"
 #include "ipc/importer.h"
+#include "swap/contexts.h"
 
 #include <stdlib.h>
 #include <string.h>

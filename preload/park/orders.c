@@ -41,8 +41,8 @@ static void describe_staying(const account *each, control_card *card, control_me
         each->tracked_bytes[CHARGE_LISTED] + linear_unused_bytes(each->ordinal),
         usage.movable_bytes + usage.swapped_bytes + usage.lost_bytes + usage.staying_bytes);
     card->staying_bytes = usage.staying_bytes + shared_bytes + managed_bytes + drivers_bytes;
-    report->stays |=
-        usage.stays | (shared_bytes ? STAYS_SHARED : 0) | (managed_bytes ? STAYS_MANAGED : 0) | (drivers_bytes ? STAYS_WITH_DRIVER : 0);
+    report->stays |= usage.stays | (shared_bytes ? STAYS_SHARED : 0) |
+                     (managed_bytes ? STAYS_MANAGED : 0) | (drivers_bytes ? STAYS_WITH_DRIVER : 0);
 }
 
 static void settle_account(account *each, void *closure)

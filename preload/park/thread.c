@@ -4,8 +4,8 @@
 #include "dispatch/gate/gate.h"
 #include "hooks/hooks.h"
 #include "orders.h"
-#include "reclaim.h"
 #include "pools.h"
+#include "reclaim.h"
 
 #include "base/file.h"
 #include "control/client.h"

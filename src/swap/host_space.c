@@ -43,21 +43,19 @@ static bool needs_copy(const segment *owner, const piece *self)
            (owner->state != SEGMENT_RESIDENT || owner->pieces->is_chosen);
 }
 
-/* No segment is released meanwhile, so the lock is needed only for each step. */
-static segment *next_with_pieces(segment *previous)
+static segment *next_with_pieces(const segment_table *table, segment *previous)
 {
-    const segment_table *table = vmm_lock();
     do
         previous = table_next_segment(table, previous);
     while (previous && !previous->pieces);
-    vmm_unlock();
     return previous;
 }
 
 void host_space_free_spare(host_usage amounts)
 {
     pieces_free_released();
-    for (segment *owner = NULL; (owner = next_with_pieces(owner));) {
+    const segment_table *table = vmm_lock(); /* an importer's close may release a segment */
+    for (segment *owner = NULL; (owner = next_with_pieces(table, owner));) {
         EACH_PIECE (each, owner->pieces) {
             if (needs_copy(owner, each))
                 continue;
@@ -71,6 +69,7 @@ void host_space_free_spare(host_usage amounts)
             }
         }
     }
+    vmm_unlock();
     publish();
 }
 
@@ -211,13 +210,15 @@ static bool spill(piece *self)
 
 void host_space_spill(uint64_t bytes)
 {
-    for (segment *owner = NULL; bytes && (owner = next_with_pieces(owner));) {
+    const segment_table *table = vmm_lock();
+    for (segment *owner = NULL; bytes && (owner = next_with_pieces(table, owner));) {
         EACH_PIECE (each, owner->pieces) {
             if (!bytes || !each->ram || !each->is_copied)
                 continue;
             bytes = spill(each) ? sub_or_zero(bytes, each->bytes) : 0;
         }
     }
+    vmm_unlock();
     host_space_end_claim();
 }
 

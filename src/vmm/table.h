@@ -49,8 +49,8 @@ typedef struct segment {
     bool is_movable;
     bool is_internal; /* it backs cuMemAlloc, and the program did not create it */
     segment_state state;
-    unsigned stays;              /* STAYS_*: why it can no longer move */
-    unsigned stays_for_good;     /* those of the reasons that are not pins */
+    unsigned stays;          /* STAYS_*: why it can no longer move */
+    unsigned stays_for_good; /* those of the reasons that are not pins */
     unsigned pins;
     bool is_lost;                /* it was released with no copy, since its context was dead */
     struct piece_list *pieces;   /* see swap/piece.h; NULL until a swap has looked at it */

@@ -273,6 +273,7 @@ static void deactivate(cu_context context)
     if (!context->is_active)
         return;
     linear_drop_context(context);
+    pinned_drop_context(context);
     hardware_release(context->card, LISTED, context_bytes(context->stack_bytes));
     hardware_count_contexts(context->card, -1);
     context->is_active = false;

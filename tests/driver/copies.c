@@ -56,7 +56,7 @@ static cu_result queue_any_move(cu_address to, cu_address from, size_t bytes, cu
         return CU_E_INVALID_VALUE;
     if (stream->capture)
         return CU_OK; /* graphs here run nothing */
-    bool is_kept = !fake_describe(from).type;
+    bool is_kept = !fake_describe(from).type && !kernel_has_global_at(from);
     move *self = fake_new(sizeof *self + (is_kept ? bytes : 0));
     *self = (move){(void *)(uintptr_t)to, (const void *)(uintptr_t)from, bytes};
     if (is_kept)

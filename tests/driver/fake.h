@@ -113,10 +113,12 @@ fake_owner linear_owner(cu_address address);
 fake_owner mapped_owner(cu_address address);
 
 fake_extent fake_describe(cu_address address);
+bool kernel_has_global_at(cu_address address);
 fake_extent linear_describe(cu_address address);
 fake_extent mapped_describe(cu_address address);
 
 void linear_drop_context(cu_context context);
+void pinned_drop_context(cu_context context);
 bool linear_free(cu_address address);
 bool linear_contains(cu_address address, size_t bytes);
 bool mapped_contains(cu_address address, size_t bytes);

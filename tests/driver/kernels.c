@@ -16,6 +16,11 @@ static fingerprint_key key;
 static kernel_task tasks[MAX_KERNEL_TASKS];
 static unsigned launched_tasks;
 
+bool kernel_has_global_at(cu_address address)
+{
+    return address == (uintptr_t)tasks;
+}
+
 cu_result cuModuleGetFunction(cu_function *function, cu_module module, const char *name)
 {
     ENTER(NEEDS_CONTEXT);

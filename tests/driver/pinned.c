@@ -10,6 +10,7 @@ typedef struct pinning {
     char *start;
     size_t bytes;
     bool is_drivers;
+    cu_context context;
     struct pinning *next;
 } pinning;
 
@@ -27,7 +28,7 @@ static pinning **find_overlap(cu_address start, size_t bytes)
 static void add(void *start, size_t bytes, bool is_drivers)
 {
     pinning *self = fake_new(sizeof *self);
-    *self = (pinning){start, bytes, is_drivers, pinnings};
+    *self = (pinning){start, bytes, is_drivers, fake_context(), pinnings};
     pinnings = self;
 }
 
@@ -43,6 +44,18 @@ static cu_result drop(void *start, bool is_drivers)
         munmap(start, self->bytes);
     free(self);
     return CU_OK;
+}
+
+void pinned_drop_context(cu_context context)
+{
+    for (pinning **link = &pinnings, *each; (each = *link);) {
+        if (each->context != context || each->is_drivers) {
+            link = &each->next;
+            continue;
+        }
+        *link = each->next;
+        free(each);
+    }
 }
 
 cu_result cuMemHostAlloc(void **start, size_t bytes, unsigned flags)
