@@ -35,11 +35,16 @@ def park_rates(folder: Path) -> None:
     ours = server(folder, 16, "--parkable", "--name=server")
     plain = [] if IS_CHECK else [Job(folder, workload("serve.py", "16", None), {})]
     checksum = warm_up([ours, *plain], "sum")[0]
-    rounds = []
-    for _ in range(3):
-        rounds.append((seconds_to("park"), seconds_to("wake")))
-        time.sleep(0.3)  # it frees the host's copy after it has woken
-    require("its checksum after 3 parks of 16 GiB", "the same", ask(ours, "sum") == checksum)
+
+    def park_and_wake(request: str) -> tuple[float, float]:
+        ask(ours, request)
+        return seconds_to("park"), seconds_to("wake")
+
+    first, *rounds = (park_and_wake("negate") for _ in range(4))
+    unchanged = [park_and_wake("sum")[0] for _ in range(3)]
+    report(f"the first park of 16 GiB, which pins new RAM: {first[0]:.2f} s")
+    report(f"a park with nothing changed: {spread(unchanged, '.3f', 's')}")
+    require("its checksum after 7 parks", "the same", ask(ours, "sum") == checksum)
     for job in plain:
         links = map(float, ask(job, "link").split())
         bounces = [[*map(float, ask(job, "bounce").split())] for _ in rounds]

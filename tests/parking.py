@@ -6,6 +6,7 @@ import signal
 from harness import GIB, MIB, until
 
 IDLE = ("--park-when-idle", "200ms")
+KERNEL_BYTES = 2 * MIB  # the fingerprint's, which a process keeps from its first swap on
 KINDS = {"alloc": 5 * MIB + 1, "pitch": 3 * MIB, "twice": 4 * MIB, "sealed": 2 * MIB}
 
 

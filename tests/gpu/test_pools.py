@@ -78,7 +78,7 @@ def test_results_are_bit_identical_through_parks(gpu, kind):
         parked = gpu.call("park", "job")
         assert parked.returncode == 0, parked.stderr + job.said() + plain.said()
         assert "cannot move" not in parked.stdout
-        most_moved = max(most_moved, entry(gpu)["parked_bytes"])
+        most_moved = max(most_moved, entry(gpu)["swapped_bytes"])
         order(gpu, "wake")
     assert job.poll() is None, job.said()
     job.terminate()

@@ -71,7 +71,7 @@ def test_shared_memory_is_bit_identical_through_parks(gpu, kind):
     steps = steps_at_the_end(job)
     print(f"{kind}: {steps} steps;", parks[-1].strip(), wakes[-1].strip())
     assert steps >= 10
-    assert all(re.search(r"\d{3} MiB is in host RAM\.$", each) for each in parks), parks
+    assert all(re.search(r": \d{3} MiB is [^;]*$", each) for each in parks), parks
 
 
 @pytest.mark.parametrize("size", [None, "3G"])

@@ -81,7 +81,7 @@ def test_within_a_job_it_moves(gpu):
     owner, importer = start(gpu, ("env", *env)), start(gpu, ("env", *env))
     connect(owner, importer, "4M")
     pass_on(importer, owner, "ping")
-    assert order(gpu, "park").endswith(": 4 MiB is in host RAM.\n")
+    assert order(gpu, "park").endswith(": 4 MiB is off the card, with 2 MiB in host RAM.\n")
     order(gpu, "wake")
     assert say(importer, "read") == "ping"
     pass_on(owner, importer, "pong")

@@ -241,7 +241,7 @@ def test_the_json_has_its_fields(machine):
         "obstacle": None,
         "nested": [],
         "reserved_bytes": 10 * GIB,
-        "parked_bytes": 0,
+        **dict.fromkeys(("parked_bytes", "swapped_bytes", "disk_bytes", "immovable_bytes"), 0),
         "notes": ["service", "priority 3"],
         **dict.fromkeys(("underused", "elastic", "overdue", "parkable", "waking"), False),
         **dict.fromkeys(("held_bytes", "allocator_bytes", "live_bytes", "hindrance")),

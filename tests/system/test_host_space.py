@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import MIB, is_gone, until
+from harness import GIB, MIB, is_gone, until
 from parking import IDLE, entry, loaded, order, refusal
 
 MARGIN = 16 * MIB  # of a machine with 512 MiB
@@ -139,8 +139,9 @@ def test_with_no_disk_two_that_ram_cannot_hold_do_not_take_turns(gpu, ram):
     first = loaded(gpu, "7G", *IDLE, name="first", prefix=ram.prefix)
     order(gpu, "park", "first")
     ram.leave(MIB)
-    second = loaded(gpu, "7G", *IDLE, name="second", prefix=ram.prefix)
-    gpu.hold("6190M")
+    second = loaded(gpu, "1G", *IDLE, name="second", prefix=ram.prefix)
+    beside_first = gpu.device()["capacity_bytes"] - 7 * GIB
+    gpu.hold(f"{beside_first - entry(gpu, 'second')['actual_bytes'] + 8 * MIB}B")
     refusal(gpu, "wake", "first", "--timeout", "1s")
     until(lambda: entry(gpu, "second")["hindrance"] == "turns")
     assert "so they cannot take turns" in second.said()

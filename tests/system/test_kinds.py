@@ -9,7 +9,7 @@ import time
 import pytest
 
 from harness import BUILD, GIB, IS_REAL, IS_SANITIZED, MIB, NOBODY, PROGRAMS, needs_root, until
-from parking import IDLE, await_state, entry, lapse, loaded, start_cache
+from parking import IDLE, KERNEL_BYTES, await_state, entry, lapse, loaded, start_cache
 
 OUT_OF_MEMORY = 2
 NO_ROOM = 124
@@ -168,7 +168,7 @@ def test_so_does_one_whose_budget_is_the_capacity(gpu):
     server = loaded(gpu, "4G", *IDLE, "--priority", 1, "--service", name="server")
     for _ in range(2):
         assert training.ask("check") == 0
-        assert gpu.device()["reserved_bytes"] == gpu.capacity + CONTEXT
+        assert gpu.device()["reserved_bytes"] == gpu.capacity + CONTEXT + KERNEL_BYTES
         assert server.ask("check") == 0
     assert training.said() == ""
 

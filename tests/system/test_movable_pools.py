@@ -3,7 +3,7 @@
 import pytest
 
 from harness import GIB, IS_REAL, MIB, until
-from parking import IDLE, entry, order
+from parking import KERNEL_BYTES, IDLE, entry, order
 from test_cap import WAYS
 
 real_beside_others = pytest.mark.real_beside_others
@@ -200,4 +200,4 @@ def test_each_failure_of_the_driver_leaves_the_charge_exact(gpu):
     assert 20 < nth < 999
     assert client.ask("keep", "async", MIB) == 0
     assert "cannot move" not in order(gpu, "park")  # the blocks whose frees failed move too
-    assert used_bytes(gpu) == before
+    assert used_bytes(gpu) == before + KERNEL_BYTES

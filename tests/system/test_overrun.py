@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness import CARDS, GIB, MIB, PROGRAMS, is_gone, until
-from parking import entry, order
+from parking import KERNEL_BYTES, entry, order
 
 GRAPHICS = PROGRAMS / "graphics_client"
 READINGS_SECONDS = 3  # six of the supervisor's
@@ -106,7 +106,7 @@ def test_a_graphics_helper_is_charged_but_does_not_keep_its_job_from_parking(gpu
     assert sorted(int(job.line()) for _ in range(3))[:2] == [0, 0]
     assert (job.ask("context"), job.ask("keep alloc", 16 * MIB)) == (0, 0)
     assert "16 MiB is in host RAM" in gpu.call("park", "job").stdout
-    until(lambda: gpu.device()["reserved_bytes"] == (518 + 256) * MIB)
+    until(lambda: gpu.device()["reserved_bytes"] == (518 + 256) * MIB + KERNEL_BYTES)
     assert gpu.call("wake", "job").returncode == 0
     assert job.ask("check") == 0
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from harness import GIB, MIB, NOBODY, PROGRAMS, needs_root, until
-from parking import await_state, entry, loaded, order, refusal
+from parking import KERNEL_BYTES, await_state, entry, loaded, order, refusal
 from test_cap import ROUTES, WAYS, card_use, check_route
 
 real_too = pytest.mark.real_too
@@ -27,14 +27,16 @@ def test_a_parked_job_returns_its_vram_and_its_lease_and_wakes_whole(gpu, way):
     client = loaded(gpu, way=way)
     assert client.ask("take", "alloc", 300 * MIB) == 0
     awake, shown = use(), client.ask("info")
-    assert re.fullmatch(r"\d+ parked in \d+ ms: 318 MiB is in host RAM.\n", order(gpu, "park"))
-    assert use() <= min(awake - 318 * MIB, context_bytes + BESIDE_CONTEXT)
+    said = r"\d+ parked in \d+ ms: 318 MiB is off the card, with 18 MiB in host RAM.\n"
+    assert re.fullmatch(said, order(gpu, "park"))
+    assert use() <= min(awake - 318 * MIB + 2 * KERNEL_BYTES, context_bytes + BESIDE_CONTEXT)
     parked = entry(gpu)
-    assert (parked["state"], parked["parked_bytes"]) == ("parked", 318 * MIB)
+    assert parked["state"] == "parked"
+    assert (parked["swapped_bytes"], parked["parked_bytes"]) == (318 * MIB, 18 * MIB)
     assert (
         gpu.device()["reserved_bytes"] == parked["actual_bytes"] <= context_bytes + BESIDE_CONTEXT
     )
-    assert "318 MiB in host RAM, until woken" in gpu.call("status").stdout
+    assert "with 18 MiB in host RAM, until woken" in gpu.call("status").stdout
 
     assert client.ask("poll") == 0
     assert client.ask("info") == pytest.approx(shown, abs=8 * MIB)

@@ -187,7 +187,7 @@ def park_slowly(gpu, size_bytes):
     """It returns once the copy has begun, which goes on until the file is emptied."""
     faults = gpu.folder / "faults"
     client = gpu.client("4G", "--parkable", "--name", "job", env={"FAKE_GPU_FAULTS": str(faults)})
-    assert client.ask("take alloc", size_bytes) == 0
+    assert client.ask("take alloc", size_bytes) == client.ask("keep alloc", 2 * MIB) == 0
     faults.write_text("s")
     command = gpu.start(gpu.vramlet, "park", "job")
     until(lambda: "S" in faults.read_text())
@@ -231,7 +231,7 @@ def test_it_outlives_its_folder_its_descriptors_and_a_fork(gpu):
     client = loaded(gpu)
     assert client.ask("fork") > 0
     order(gpu, "park")
-    shutil.rmtree(gpu.ledger)
+    shutil.rmtree(gpu.ledger, ignore_errors=True)  # the job may be writing in it again already
     until(lambda: list(gpu.ledger.glob("park.*")) and list(gpu.ledger.glob("lease.*")))
     assert client.ask("close_descriptors") == 0
     await_state(gpu, "parked")

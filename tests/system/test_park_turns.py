@@ -120,8 +120,8 @@ def test_keep_free_parks_an_idle_job(gpu):
     until(lambda: "idle, parkable" in entry(gpu)["notes"])
     assert gpu.call("keep-free", "4G").returncode == 0
     assert entry(gpu)["state"] == "running"
-    result = gpu.call("keep-free", "15700M")
-    assert (result.returncode, result.stdout[:13]) == (0, "Freed 254 MiB"), result.stderr
+    result = gpu.call("keep-free", "15200M")
+    assert (result.returncode, result.stdout[:13]) == (0, "Freed 256 MiB"), result.stderr
     server.tell("check")
     assert not server.has_spoken(0.5)
     gpu.call("keep-free", "default")

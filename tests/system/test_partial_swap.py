@@ -17,7 +17,7 @@ CAPACITY_MIB = 2000
 
 @pytest.fixture
 def card(machine):
-    """Each context takes 512 MiB of it."""
+    """Each context takes 518 MiB of it."""
     machine.add_cards(4000)
     machine.settle("reserve_factor = 0.5\n")
     return machine
@@ -90,17 +90,17 @@ def test_what_has_not_changed_is_not_copied_out(card):
 
 def test_a_wake_fills_the_room_that_has_come_free_while_the_rest_is_still_on_its_way(card):
     first = server(card, "first", "1000M", options=(*IDLE, "--priority", 1))
-    assert first.ask("take", "alloc", 440 * MIB) == 0
+    assert first.ask("take", "alloc", 410 * MIB) == 0
     order(card, "park", "first")
     faults = card.folder / "faults"
-    second = server(card, "second", "1400M", env={"FAKE_GPU_FAULTS": str(faults)})
+    second = server(card, "second", "1000M", env={"FAKE_GPU_FAULTS": str(faults)})
     assert second.ask("keep", "alloc", 2 * MIB, 3) == 0
-    assert second.ask("take", "alloc", 444 * MIB) == 0
-    card.hold("445M")
+    assert second.ask("take", "alloc", 400 * MIB) == 0
+    card.hold("440M")
     faults.write_text("s")
     card.start(card.vramlet, "wake", "first")
     until(lambda: "S" in faults.read_text())
-    until(lambda: entry(card, "first")["actual_bytes"] > 900 * MIB)
+    until(lambda: entry(card, "first")["actual_bytes"] > 880 * MIB)
     assert entry(card, "first")["state"] == "parked"
     assert card.device()["reserved_bytes"] <= CAPACITY_MIB * MIB
     faults.write_text("")
@@ -146,10 +146,10 @@ def test_a_dead_contexts_memory_is_released_with_no_copy(card):
     job.ask("crash")
     waiter = card.hold("1480M")
     found = entry(card)
-    assert (found["parked_bytes"], found["actual_bytes"]) == (0, 512 * MIB)
+    assert (found["parked_bytes"], found["actual_bytes"]) == (0, 518 * MIB)
     assert waiter.finish() == 0
     assert job.ask("check") not in (0, -2)  # the driver's error, and never wrong bytes
-    assert entry(card)["actual_bytes"] == 512 * MIB
+    assert entry(card)["actual_bytes"] == 518 * MIB
 
 
 def test_what_cannot_move_is_named_in_status(card):

@@ -17,7 +17,7 @@ def test_no_history_overcommits_starves_or_keeps_moving():
 
 
 def test_it_finds_the_livelock_when_the_rule_against_it_is_taken_out():
-    command = [PROGRAMS / "simulator", "1", "500", "--old-waking"]
+    command = [PROGRAMS / "simulator", "2000", "500", "--old-waking"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
     assert result.returncode == 1
     assert "swaps again and again" in result.stdout

@@ -80,7 +80,7 @@ def test_so_it_works_while_its_range_waits_to_grow(gpu, route):
     begin_waiting(client, route, 4 * GIB)
     check_other_threads_go_on(client)
     assert (outcome(client), client.ask("check")) == (0, 0)
-    assert entry(gpu, "holder")["parked_bytes"] > 0
+    assert entry(gpu, "holder")["state"] == "parked"
     assert entry(gpu)["budget_bytes"] == pytest.approx(4.8 * GIB, abs=GIB / 2)
     assert (client.finish(), holder.ask("check")) == (0, 0)
 
@@ -91,7 +91,7 @@ def test_a_module_that_waits_near_its_ranges_ceiling_is_asked_for_once(gpu):
     begin_waiting(client, "module", 4 * GIB)
     check_other_threads_go_on(client)  # its query measures the process, with the module in it
     assert (outcome(client), client.ask("check")) == (0, 0)
-    assert entry(gpu, "holder")["parked_bytes"] > 0
+    assert entry(gpu, "holder")["state"] == "parked"
     # Until its next reading, `run` still adds the module as memory that it measured from outside.
     until(lambda: entry(gpu)["budget_bytes"] == pytest.approx(4.8 * GIB, abs=GIB / 2))
 
@@ -101,7 +101,7 @@ def test_memory_that_is_charged_afterwards_makes_others_give_way_too(gpu, route)
     client = gpu.client("1G..12G", "--priority", 1)
     loaded(gpu, "12G", name="holder")
     assert {client.ask("take", route, 30 * MIB) for _ in range(100)} == {0}
-    assert entry(gpu, "holder")["parked_bytes"] > 0
+    assert entry(gpu, "holder")["state"] == "parked"
     assert gpu.device()["reserved_bytes"] <= gpu.device()["capacity_bytes"]
 
 
