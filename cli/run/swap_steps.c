@@ -216,7 +216,8 @@ static vrl_hindrance prepare(swap_controller *self, const uint64_t *target_bytes
         control_message order = {.kind = CONTROL_PREPARE};
         for (unsigned i = 0; i < MAX_CARDS; i++) {
             order.cards[i].movable_bytes = excess_bytes[i];
-            excess_bytes[i] = sub_or_zero(excess_bytes[i], each->said.cards[i].movable_bytes);
+            if (target_bytes)
+                excess_bytes[i] = sub_or_zero(excess_bytes[i], each->said.cards[i].movable_bytes);
         }
         if (client_is_process(each))
             client_order(each, order);

@@ -25,6 +25,8 @@ static pthread_mutex_t order_mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool is_exiting;
 /* Whether the program may have written since the pieces were last looked at. */
 static bool has_run;
+/* Nobody waits for the room that the prepared move frees. */
+static bool moves_all;
 
 static control_card *card_in(control_message *report, const account *which)
 {
@@ -121,6 +123,7 @@ static vrl_status prepare(const control_message *order, control_message *report)
     accounts_unlock();
     status = swap_prepare(wanted.bytes, has_run);
     has_run = false;
+    moves_all = !order || order->cards[0].movable_bytes == SWAP_ALL;
     return status;
 }
 
@@ -132,8 +135,12 @@ static vrl_status move(control_message *report)
         return status;
     host_space_note_running(false);
     status = moves_out();
+    /* It is to hold no more than has moved. Unpinning is slow, so a waiter's answer goes first. */
+    if (moves_all)
+        host_space_free_spare((host_usage){UINT64_MAX, UINT64_MAX});
+    else
+        reclaim_all_spare();
     gate_set(GATE_PARKED);
-    reclaim_all_spare(); /* so that it holds no more than has moved */
     return status;
 }
 

@@ -17,12 +17,12 @@ vrl_status prefault_add(prefault *self, piece *added, int node)
     return piece_map_ram(added, node);
 }
 
-/* A huge page at a time, since each step holds up the process's other mappings. */
+/* By stores, since madvise() would hold the lock on the address space that pinning needs. */
 static bool touch(const piece *self)
 {
     bool has_room = system_check_room(self->bytes) == VRL_OK;
-    for (uint64_t at = 0; has_room && at < self->bytes; at += HUGE_PAGE_BYTES)
-        has_room = pages_touch(self->ram + at, min_u64(self->bytes - at, HUGE_PAGE_BYTES));
+    for (uint64_t at = 0; has_room && at < self->bytes; at += MIN_PAGE_BYTES)
+        ((volatile char *)self->ram)[at] = 0;
     return has_room;
 }
 

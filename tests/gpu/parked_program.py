@@ -1,12 +1,14 @@
 """An ordinary program that prints a digest of each step. Usage: parked_program.py KIND [check]
 
-With `check` it takes a step for each line of input and compares, and at the end prints how many
-there were, and what it holds of the card beside its allocator's memory.
+It takes steps from one line of input to the next, and then prints "idle". With `check` it takes a
+step for each line and compares, and at the end prints how many there were, and what it holds of the
+card beside its allocator's memory.
 """
 
 import hashlib
 import itertools
 import os
+import select
 import sys
 from pathlib import Path
 
@@ -170,15 +172,22 @@ def rank_of_two(rank, store):
         yield layers[0].weight.detach().cpu().numpy(), torch.cuda.memory_reserved()
 
 
-def run_second_rank(store):
-    for _ in rank_of_two(1, store):
-        pass
+def run_second_rank(store, first_rank):
+    steps = rank_of_two(1, store)
+    while first_rank.recv():
+        next(steps)
 
 
 def two_ranks():
+    from torch.multiprocessing import Pipe
+
     store = Path(os.environ["VRAMLET_CONFIG"]).with_name(f"store{os.getpid()}")  # the test's folder
-    start_child(run_second_rank, store)
-    return rank_of_two(0, store)
+    second_rank, other_end = Pipe()
+    start_child(run_second_rank, store, other_end)
+    steps = rank_of_two(0, store)
+    while True:
+        second_rank.send(True)
+        yield next(steps)
 
 
 def with_cupy():
@@ -222,24 +231,36 @@ def own_use():
     return next(each.usedGpuMemory for each in users if each.pid == os.getpid())
 
 
-def main(kind, mode=None):
+def digests(kind):
     others = {"generation": generation, "cupy": with_cupy, "jax": with_jax}
     others |= {"diffusers": diffusion, "shared": shared_with_a_child, "ranks": two_ranks}
-    steps = others[kind]() if kind in others else training(kind)
     sums = ballast(lambda array: to_device(kind, array))
-    for count, (values, reserved) in enumerate(steps):
+    for values, reserved in others[kind]() if kind in others else training(kind):
         assert (values == values).all()
         assert values.min() < values.max()
-        digest = hashlib.sha256(values.tobytes() + next(sums)).hexdigest()
-        if not mode:
-            print(digest, flush=True)
-        elif not (line := sys.stdin.readline()):
+        yield hashlib.sha256(values.tobytes() + next(sums)).hexdigest(), reserved
+
+
+def work(steps):
+    read_line = sys.stdin.buffer.raw.readline  # unbuffered, or select() would miss a line
+    while read_line():
+        print(next(steps)[0], flush=True)
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            print(next(steps)[0], flush=True)
+        read_line()
+        print("idle", flush=True)
+
+
+def check(steps):
+    for count, (digest, reserved) in enumerate(steps):
+        if not (line := sys.stdin.readline()):
             print(count, own_use() - reserved, flush=True)
             return
-        else:
-            assert line.strip() == digest, f"step {count} differs"
-            if count == 0:
-                print("same", flush=True)
+        assert line.strip() == digest, f"step {count} differs"
+
+
+def main(kind, mode=None):
+    (check if mode else work)(digests(kind))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 
+import numpy
 import parked_program
 
 os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
@@ -41,7 +42,7 @@ def with_streams(kind):
         del wide
         torch.full((1024, 1024), 7.0)
         side.synchronize()
-        yield product[0].cpu().numpy() + values[0], reserved
+        yield numpy.append(values, product[0].cpu().numpy()), reserved
 
 
 def with_cupy_pool():

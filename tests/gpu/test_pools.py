@@ -1,19 +1,11 @@
-"""Programs that allocate by cuMemAllocAsync give the same bits through parks, on a real card."""
+"""The runtime's own calls for pools, in a parkable job on a real card."""
 
-import random
 import shutil
 import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 
-from harness import MIB
-from parking import entry, order
-
-PROGRAM = Path(__file__).with_name("pool_program.py")
-PARKS = 30
+from parking import order
 
 RUNTIME_JOB = r"""
 #include <cstdio>
@@ -62,32 +54,6 @@ int main()
     } while (show(word) != EOF);
 }
 """
-
-
-@pytest.mark.parametrize("kind", ["default", "graph", "cupy", "jax"])
-def test_results_are_bit_identical_through_parks(gpu, kind):
-    """A second process, on the driver's own pool, takes each step too and compares."""
-    command = [sys.executable, PROGRAM, kind]
-    job = gpu.launch("4G", "--parkable", "--name", "job", command=command)
-    plain = gpu.start(*command, "check", stdin=job.stdout)
-    assert plain.has_spoken(150), job.said()
-    assert plain.line() == "same", job.said() + plain.said()
-    rng, most_moved = random.Random(0), 0
-    for _ in range(PARKS):
-        time.sleep(rng.random() * 0.04)
-        parked = gpu.call("park", "job")
-        assert parked.returncode == 0, parked.stderr + job.said() + plain.said()
-        assert "cannot move" not in parked.stdout
-        most_moved = max(most_moved, entry(gpu)["swapped_bytes"])
-        order(gpu, "wake")
-    assert job.poll() is None, job.said()
-    job.terminate()
-    assert plain.wait(60) == 0, plain.said()
-    steps = int(plain.line().split()[0])
-    print(f"{kind}: {steps} steps; at most {most_moved // MIB} MiB moved")
-    assert steps >= 10
-    assert most_moved >= 4 * MIB
-    assert "vramlet:" not in job.said()
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc")

@@ -18,13 +18,14 @@ import pytest
 from harness import BUILD, GIB, MIB, unshared
 from parking import entry, order
 
-PROGRAM = Path(__file__).with_name("parked_program.py")
+FOLDER = Path(__file__).parent
 KINDS = ["ranks", "shared", "diffusers", "compile", "heap", "generation"]  # the slowest first
-KINDS += ["native", "expandable", "async", "graph", "cupy", "jax"]
-ALLOCATORS = {"expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
+KINDS += ["native", "expandable", "graph", "cupy", "jax"]
+KINDS += ["async-default", "async-graph", "async-cupy", "async-jax"]
 SWAPS = 100
 DISK_SWAPS = 4
 WARM_UP_STEPS = 12
+LONGEST_DELAY_SECONDS = 0.03
 CAPACITY = 5 * GIB
 
 
@@ -58,27 +59,34 @@ class Pair:
     """The job, and a process with no vramlet that takes each step too and compares."""
 
     def __init__(self, gpu, kind, prefix):
-        env = {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS.get(kind, "backend:native")}
+        env = {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{kind == 'expandable'}"}
         paths = [BUILD / "python", *filter(None, [os.environ.get("PYTHONPATH")])]
         env["PYTHONPATH"] = os.pathsep.join(map(str, paths))
         heap = ("-m", "vramlet.torch") if kind == "heap" else ()
-        command = [sys.executable, *heap, PROGRAM, kind]
+        program = "pool_program.py" if kind.startswith("async-") else "parked_program.py"
+        command = [sys.executable, *heap, FOLDER / program, kind.removeprefix("async-")]
         options = ("--parkable", "--name", "job")
         self.job = gpu.launch("4G", *options, command=command, prefix=prefix, env=env)
         self.plain = gpu.start(*command, "check", env=env)
         self.steps = 0
 
+    def begin_steps(self):
+        self.job.tell("go")
+
+    def end_steps(self):
+        self.job.tell("stop")
+
     def relay(self):
-        """Passes on the digests of the steps that the job has taken."""
-        while self.job.has_spoken():
-            digest = self.job.line()
+        """Passes on the job's digests, until it is idle."""
+        while (digest := self.job.has_spoken(150) and self.job.line()) != "idle":
             assert digest, self.job.said()
             assert self.plain.poll() is None, self.plain.said()
             self.plain.tell(digest)
             self.steps += 1
 
-    def await_step(self, seconds=60):
-        assert self.job.has_spoken(seconds), self.job.said()
+    def step(self):
+        self.begin_steps()
+        self.end_steps()
         self.relay()
 
     def finish(self):
@@ -86,20 +94,24 @@ class Pair:
         assert "vramlet:" not in self.job.said()
         os.killpg(self.job.pid, signal.SIGKILL)
         self.plain.stdin.close()
-        lines = [self.plain.has_spoken(150) and self.plain.line() for _ in range(2)]
-        assert all(lines), self.plain.said()
-        compared, context_bytes = map(int, lines[1].split())
+        line = self.plain.has_spoken(150) and self.plain.line()
+        assert line, self.plain.said()
+        compared, context_bytes = map(int, line.split())
         assert compared == self.steps
         return context_bytes
 
 
-def swap_for_a_short_job(gpu, pair, size_bytes):
+def swap_while_it_works(gpu, pair, intruder, size_bytes, delay_seconds):
     """Gives the job's lease as it was meanwhile."""
-    intruder = gpu.hold(f"{size_bytes}B", "--priority", 1)
+    pair.begin_steps()
+    time.sleep(delay_seconds)
+    intruder.tell("wait", size_bytes, 1)
+    assert intruder.has_spoken(30), pair.job.said() + gpu.call("status").stdout
+    assert intruder.line() == "0"
     lease = entry(gpu)
+    pair.end_steps()
+    assert intruder.ask("release") == 0
     pair.relay()
-    assert intruder.finish() == 0
-    pair.await_step()
     return lease
 
 
@@ -111,8 +123,9 @@ def test_results_are_bit_identical_through_100_partial_swaps(gpu, kind):
     gpu.settle(f"reserve_factor = {CAPACITY / total_bytes:.6f}\n")
     ram = MockRam(gpu.folder)
     pair = Pair(gpu, kind, ram.prefix)
+    intruder = gpu.library()
     while pair.steps < WARM_UP_STEPS:
-        pair.await_step(150)
+        pair.step()
 
     order(gpu, "park")
     parked = entry(gpu)
@@ -126,20 +139,21 @@ def test_results_are_bit_identical_through_100_partial_swaps(gpu, kind):
         tries += 1
         assert tries <= 3 * SWAPS, f"only {len(partial)} swaps were partial"
         ram.set_full(len(partial) >= SWAPS // 2 and on_disk < DISK_SWAPS)
-        time.sleep(rng.random() * 0.04)
-        lease = swap_for_a_short_job(gpu, pair, room - rng.randrange(movable))
+        size_bytes, delay = room - rng.randrange(movable), rng.random() * LONGEST_DELAY_SECONDS
+        lease = swap_while_it_works(gpu, pair, intruder, size_bytes, delay)
         if 0 < lease["swapped_bytes"] < movable and lease["reserved_bytes"] > fixed:
             partial.append(lease["swapped_bytes"] // MIB)
             on_disk += lease["disk_bytes"] > 0
-    for _ in range(2):  # the second began after the last swap
-        pair.await_step()
+    pair.step()
     seconds = time.monotonic() - began
 
     context_bytes = pair.finish()
     print(
         f"{kind}: {pair.steps} steps; {len(partial)} partial swaps of {tries} in {seconds:.0f} s, "
         f"{min(partial)} to {max(partial)} of {movable // MIB} MiB, {on_disk} by disk; "
-        f"parked {parked_use // MIB} MiB, context {context_bytes // MIB}"
+        f"parked {parked_use // MIB} MiB, context {context_bytes // MIB}, "
+        f"immovable {parked['immovable_bytes'] // MIB}"
     )
     assert on_disk >= DISK_SWAPS
+    assert parked["immovable_bytes"] == 0 or kind == "async-graph"  # a graph's own memory stays
     assert parked_use <= context_bytes + 128 * MIB

@@ -292,6 +292,7 @@ static int figures(uint64_t unused)
     EXPECT(figure(CU_POOL_USED_HIGH) == 2000 && figure(CU_POOL_RESERVED_HIGH) < BLOCK_BYTES);
     DO(cuStreamSynchronize, streams[0]);
     DO(cuMemFree_v2, small);
+    DO(cuCtxSynchronize, );
     DO(cuMemPoolTrimTo, pool, 0);
     EXPECT(figure(CU_POOL_USED_BYTES) == 0 && figure(CU_POOL_RESERVED_BYTES) == 0);
     return cu.cuMemPoolDestroy(pool);

@@ -28,8 +28,8 @@ def used_bytes(gpu):
 
 
 def run_checks(client, checks):
-    for check in checks:
-        assert client.ask("pool", check) == 0, f"{check} failed at that line of gpu_pools.c"
+    failed = {check: line for check in checks if (line := client.ask("pool", check))}
+    assert not failed, "each failed at that line of gpu_pools.c"
 
 
 @real_beside_others

@@ -15,6 +15,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#pragma weak fake_fail_any_call
+#pragma weak fake_disarm
+
 #define SEGMENT (2 * MIB)
 #define SEGMENTS 4
 #define WHOLE (SEGMENTS * SEGMENT)

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #define MOST_NODES 1024
-#define MIN_PAGE_BYTES 4096
 #define POPULATE_WRITE 23 /* Linux 5.14 */
 
 static char *map_aligned(uint64_t bytes, int flags)

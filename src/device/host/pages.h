@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 
+#define MIN_PAGE_BYTES 4096
 #define HUGE_PAGE_BYTES (2 * MIB)
 
 /* Addresses only, aligned to a huge page. Undo it with munmap. NULL with errno set. */
