@@ -1,13 +1,15 @@
 """The programs that the benchmarks start, and talk to in lines."""
 
+import json
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from common import BUILD, MIB, await_card, under_run
+from common import BUILD, MIB, VRAMLET, await_card, under_run
 
 WORKLOADS = Path(__file__).with_name("workloads")
 TORCH_ALLOCATORS = {
@@ -51,6 +53,19 @@ class Job:
     def finish(self) -> int:
         self.process.communicate("\n")
         return self.process.returncode
+
+
+def card_status() -> Any:
+    return json.loads(subprocess.check_output([VRAMLET, "status", "--json"]))["devices"][0]
+
+
+def rss_bytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def ask(job: Job, line: str) -> str:
+    job.tell(line)
+    return job.hear()
 
 
 def warm_up(jobs: list[Job], line: str) -> list[str]:

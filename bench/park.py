@@ -5,23 +5,19 @@ It needs PyTorch. Times are those of whole commands and requests.
 
 import os
 import random
+import re
 import statistics
 import subprocess
 import time
 from pathlib import Path
 
-from common import GIB, IS_CHECK, VRAMLET, report, require, run_parts, spread, under_run
-from jobs import Job, end_all, share_cores, warm_up, workload
+from common import GIB, IS_CHECK, MIB, VRAMLET, report, require, run_parts, spread, under_run
+from jobs import Job, ask, card_status, end_all, rss_bytes, share_cores, warm_up, workload
 
 
 def server(folder: Path, gib: int, *options: str) -> Job:
     command = workload("serve.py", str(gib), None)
     return Job(folder, under_run(f"{gib + 2}G", *command, options=options), {})
-
-
-def ask(job: Job, line: str) -> str:
-    job.tell(line)
-    return job.hear()
 
 
 def seconds_to(verb: str) -> float:
@@ -62,6 +58,32 @@ def park_rates(folder: Path) -> None:
     end_all([ours, *plain])
 
 
+def spare_copies(folder: Path) -> None:
+    """The job sees a /proc/meminfo of ours, so that the machine need not really run short."""
+    meminfo, real = folder / "meminfo", Path("/proc/meminfo").read_text()
+    meminfo.write_text(real)
+    prefix = ["unshare", "--mount", "sh", "-ec", f'mount --bind {meminfo} /proc/meminfo; exec "$@"']
+    command = workload("serve.py", "16", None)
+    job = Job(
+        folder,
+        [*prefix, "sh", *under_run("18G", *command, options=("--parkable", "--name=server"))],
+        {},
+    )
+    checksum = ask(job, "sum")
+    seconds_to("park")
+    seconds_to("wake")
+    pid = card_status()["leases"][0]["pid"]
+    without_copies = rss_bytes(pid) - 16 * GIB
+    with meminfo.open("r+") as file:  # in place, so that no reader finds it cut short
+        file.write(re.sub(r"(MemAvailable: +)(\d+)", lambda m: m[1] + "0" * len(m[2]), real))
+    began = time.perf_counter()
+    while (took := time.perf_counter() - began) < 10 and rss_bytes(pid) > without_copies + 32 * MIB:
+        time.sleep(0.005)
+    report(f"16 GiB of spare copies went back in {took:.2f} s", "within 1 s", took <= 1)
+    require("its checksum", "the same", ask(job, "sum") == checksum)
+    end_all([job])
+
+
 def gate_cost(folder: Path) -> None:
     """Each kind has six processes, since processes differ. All take turns on one core."""
     kinds = {
@@ -89,4 +111,4 @@ def gate_cost(folder: Path) -> None:
 
 if __name__ == "__main__":
     os.environ.setdefault("VRAMLET_DEVICE", "0")
-    run_parts(park_rates, gate_cost)
+    run_parts(park_rates, spare_copies, gate_cost)

@@ -5,19 +5,16 @@ VRAMLET_BASELINE, and `llama_switch` the path of a llama-server for CUDA in VRAM
 A switch is timed from the request to the answer.
 """
 
-import json
 import os
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from common import BUILD, GIB, IS_CHECK, MIB, VRAMLET, report, require, run_parts, spread, under_run
-from jobs import Job, end_all, workload
+from common import BUILD, GIB, IS_CHECK, MIB, report, require, run_parts, spread, under_run
+from jobs import Job, ask, card_status, end_all, rss_bytes, workload
 from llama import LlamaServer, context_tokens, write_model
 
 SERVER_GIB = 47
@@ -41,19 +38,6 @@ def budget_bytes() -> int:
 
 def as_server(command: list[str], build: Path = BUILD) -> list[str]:
     return under_run(f"{budget_bytes()}B", *command, options=OPTIONS, build=build)
-
-
-def card_status() -> Any:
-    return json.loads(subprocess.check_output([VRAMLET, "status", "--json"]))["devices"][0]
-
-
-def rss_bytes(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def ask(job: Job, line: str) -> str:
-    job.tell(line)
-    return job.hear()
 
 
 def take_turns(is_answered: Callable[[int], bool], count: int, first: int = 0) -> Iterator[Switch]:

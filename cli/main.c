@@ -12,7 +12,7 @@ static const char usage[] =
     "  top        the same, live in a terminal\n"
     "  serve      the same, as a dashboard, an HTTP API and metrics\n"
     "  cancel     drop a waiter, or end a running job\n"
-    "  park       move a job's memory to host RAM, and lend its VRAM\n"
+    "  park       move a job's memory to the host, and lend its VRAM\n"
     "  wake       bring it back\n"
     "  keep-free  shrink elastic holders, and keep room for other programs\n"
     "  replay     run a trace through the heap or the KV cache\n"

@@ -17,7 +17,7 @@
 
 static const char park_usage[] =
     "Usage: vramlet park [--timeout TIME] ID|NAME\n"
-    "Moves a job's device memory to host RAM, and returns its VRAM and its lease, all but its\n"
+    "Moves a job's device memory to the host, and returns its VRAM and its lease, all but its\n"
     "contexts. The job must have been started with vramlet run --parkable. It stays parked until\n"
     "vramlet wake. Only the owner and root may park it.\n"
     "\n"

@@ -114,7 +114,7 @@ SIGKILL after 10 seconds. Only the owner and root may cancel.
 
 ## park [OPTIONS] ID|NAME
 
-Moves a parkable job's device memory to host RAM, and returns its VRAM and its
+Moves a parkable job's device memory to the host, and returns its VRAM and its
 lease, all but its contexts. It stays parked until *wake*. Only the owner and
 root may park or wake a job.
 

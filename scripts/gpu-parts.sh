@@ -23,7 +23,7 @@ run_benchmark() {
     pinned_bytes | copy_rates | tensors) file=transfer ;;
     resize_cost | hand_over | mixtral) file=elastic ;;
     sequences | swap | first_token) file=kv_gpu ;;
-    park_rates | gate_cost) file=park ;;
+    park_rates | spare_copies | gate_cost) file=park ;;
     torch_switch | first_switch | llama_switch) file=switch ;;
     start | to_waiter | from_cache | capped_pairs | heap_pairs | adapters) file=baseline ;;
     esac
