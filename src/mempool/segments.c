@@ -168,24 +168,11 @@ vrl_status mempool_device_alloc(mempool_device *self, uint64_t bytes, vrl_stream
     return vrl_heap_alloc_with(self->heap, &request, out);
 }
 
-static bool note_access(mempool_device *self, cu_access access)
-{
-    for (size_t i = 0; i < self->access.count; i++) {
-        cu_access *known = &self->access.items[i];
-        if (known->location.type == access.location.type &&
-            known->location.id == access.location.id) {
-            *known = access;
-            return true;
-        }
-    }
-    return ARRAY_PUSH(&self->access, access);
-}
-
 cu_result mempool_device_set_access(mempool_device *self, cu_access access)
 {
     const segment_table *table = &self->heap->account.table;
     spinlock_lock(&self->heap->lock);
-    cu_result result = note_access(self, access) ? CU_OK : CU_E_OUT_OF_MEMORY;
+    cu_result result = access_list_set(&self->access, access) ? CU_OK : CU_E_OUT_OF_MEMORY;
     for (const mapping *each = table_find_mapping(table, 0, UINT64_MAX); each && result == CU_OK;
          each = table_find_mapping(table, each->end, UINT64_MAX))
         result = allow(each->start, each->end - each->start, access);

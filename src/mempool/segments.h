@@ -4,6 +4,7 @@
 
 #include "heap/heap.h"
 #include "mempool/mempool.h"
+#include "vmm/table.h"
 
 /* The driver's own pools grow by this, and round their maximum size up to it. */
 #define MEMPOOL_STEP_BYTES (32 * MIB)
@@ -12,7 +13,7 @@ typedef struct mempool_device {
     vrl_device base;
     cu_segment_options options;
     vrl_heap *heap;
-    ARRAY(cu_access) access; /* the heap's lock guards it */
+    access_list access; /* the heap's lock guards it */
     _Atomic uint64_t largest_segment_bytes;
 } mempool_device;
 

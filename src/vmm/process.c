@@ -314,19 +314,6 @@ cu_segment vmm_driver_handle(cu_segment handle, unsigned reason)
     return handle;
 }
 
-static bool note_access(mapping *self, cu_access access)
-{
-    for (size_t i = 0; i < self->access.count; i++) {
-        cu_access *known = &self->access.items[i];
-        if (known->location.type == access.location.type &&
-            known->location.id == access.location.id) {
-            *known = access;
-            return true;
-        }
-    }
-    return ARRAY_PUSH(&self->access, access);
-}
-
 cu_result vmm_note_access(cu_address address, size_t bytes, const cu_access *access, size_t count)
 {
     bool is_noted = true;
@@ -334,7 +321,7 @@ cu_result vmm_note_access(cu_address address, size_t bytes, const cu_access *acc
     vmm_lock();
     for (mapping *each; (each = table_find_mapping(&table, address, end)); address = each->end)
         for (size_t i = 0; i < count && each->segment->is_movable; i++)
-            is_noted &= note_access(each, access[i]);
+            is_noted &= access_list_set(&each->access, access[i]);
     vmm_unlock();
     return is_noted ? CU_OK : CU_E_OUT_OF_MEMORY;
 }

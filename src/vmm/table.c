@@ -113,3 +113,16 @@ void table_check(segment_table *self)
     self->unchecked_changes = 0;
     CHECK_INVARIANT(table_validate(self) == NULL);
 }
+
+bool access_list_set(access_list *self, cu_access access)
+{
+    for (size_t i = 0; i < self->count; i++) {
+        cu_access *known = &self->items[i];
+        if (known->location.type == access.location.type &&
+            known->location.id == access.location.id) {
+            *known = access;
+            return true;
+        }
+    }
+    return ARRAY_PUSH(self, access);
+}

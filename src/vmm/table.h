@@ -64,6 +64,11 @@ typedef enum mapping_state {
     MAPPING_SUSPENDED /* unmapped for swapping, and to be mapped again */
 } mapping_state;
 
+typedef ARRAY(cu_access) access_list;
+
+/* Replaces the rights of that location, or adds them. False when memory runs out. */
+bool access_list_set(access_list *self, cu_access access);
+
 typedef struct mapping {
     tree_node node;
     device_address start;
@@ -79,7 +84,7 @@ typedef struct mapping {
 
     /* For a movable segment: what it takes to map it again. */
     uint64_t offset;
-    ARRAY(cu_access) access;
+    access_list access;
 } mapping;
 
 /* Zero it to start. Each call but table_validate() takes logarithmic time. */

@@ -248,3 +248,24 @@ def test_a_parked_lease_that_lapses_gets_no_promise_back(gpu):
     os.killpg(client.pid, signal.SIGCONT)
     time.sleep(0.6)
     assert gpu.device()["reserved_bytes"] < GIB
+
+
+@pytest.mark.parametrize("moment", ["queued", "copying"])
+@pytest.mark.parametrize("ending", ["exit", "signal"])
+def test_a_process_that_ends_while_it_wakes_gets_no_word_of_a_failed_wake(gpu, moment, ending):
+    faults = gpu.folder / "faults"
+    client = loaded(gpu, "8G", env={"FAKE_GPU_FAULTS": str(faults)})
+    pid = client.ask("pid")
+    order(gpu, "park")
+    if moment == "queued":
+        gpu.hold("8G")
+    faults.write_text("s")
+    gpu.start(gpu.vramlet, "wake", "job")
+    until(lambda: gpu.device()["queue"] if moment == "queued" else "S" in faults.read_text())
+    if ending == "exit":
+        client.tell("exit 0")
+        time.sleep(0.1)
+    else:
+        os.kill(pid, signal.SIGTERM)
+    faults.write_text("")
+    assert (client.wait() == 0, client.said()) == (ending == "exit", "")
