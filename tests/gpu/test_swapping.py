@@ -137,7 +137,8 @@ def test_results_are_bit_identical_through_100_partial_swaps(gpu, kind):
     rng, partial, on_disk, tries, began = random.Random(0), [], 0, 0, time.monotonic()
     while len(partial) < SWAPS:
         tries += 1
-        assert tries <= 3 * SWAPS, f"only {len(partial)} swaps were partial"
+        # JAX's segments are so large that most of its swaps take all.
+        assert tries <= 8 * SWAPS, f"only {len(partial)} swaps were partial"
         ram.set_full(len(partial) >= SWAPS // 2 and on_disk < DISK_SWAPS)
         size_bytes, delay = room - rng.randrange(movable), rng.random() * LONGEST_DELAY_SECONDS
         lease = swap_while_it_works(gpu, pair, intruder, size_bytes, delay)

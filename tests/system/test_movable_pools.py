@@ -13,7 +13,7 @@ ORDERS = ["pending_free", "free_on_another_stream", "destroyed_stream", "per_thr
 # With room for only one block, the pool must make the second stream wait.
 DOCUMENTED = [f"{name} {max_bytes}" for name in ORDERS for max_bytes in (0, BLOCK)]
 DOCUMENTED += ["reuse 300", "reuse_turned_off", "figures", "trimming", "maximum_size"]
-DOCUMENTED += ["destroyed_pools 20", "bad_arguments", "capture", "destroyed_context"]
+DOCUMENTED += ["destroyed_pools 20", "capture", "destroyed_context"]
 DOCUMENTED += ["free_of_plain_memory"]
 # The test driver has no order between the legacy stream and others.
 DOCUMENTED += ["implicit_order 0", "implicit_order 1"] if IS_REAL else []
@@ -28,23 +28,24 @@ def used_bytes(gpu):
 
 
 def run_checks(client, checks):
-    failed = {check: line for check in checks if (line := client.ask("pool", check))}
-    assert not failed, "each failed at that line of gpu_pools.c"
+    for check in checks:
+        assert client.ask("pool", check) == 0, f"{check} failed at that line of gpu_pools.c"
 
 
 @real_beside_others
 def test_a_pool_behaves_as_documented(gpu):
     client = parkable(gpu)
     more = [f"blocking_free_of_reused_memory {max_bytes}" for max_bytes in (0, BLOCK)]
-    run_checks(client, [*DOCUMENTED, *more, "forked_child"])
+    run_checks(client, [*DOCUMENTED, *more, "bad_arguments", "forked_child"])
     assert client.finish() == 0
     assert client.said() == ""
 
 
 @real_beside_others
 @pytest.mark.skipif(not IS_REAL, reason="the test driver's pools have no memory behind them")
-def test_so_does_the_drivers_own(gpu):
-    run_checks(gpu.client(), DOCUMENTED)
+@pytest.mark.parametrize("check", DOCUMENTED)
+def test_so_does_the_drivers_own(gpu, check):
+    run_checks(gpu.client(), [check])
 
 
 @pytest.mark.parametrize("way", WAYS)

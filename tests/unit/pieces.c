@@ -379,9 +379,9 @@ static void *swap_most(void *out_status)
 static void each_step_of_a_partial_swap_may_fail(void **state)
 {
     (void)state;
+    add_segments();
     if (is_real_card())
         skip();
-    add_segments();
     add_segment(SEGMENT, true);
     counting.cuMemSetAccess = cuMemSetAccess;
     unsigned step = 1;
