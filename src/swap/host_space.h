@@ -21,7 +21,7 @@ vrl_status host_space_take_disk(uint64_t bytes);
 void host_space_end_claim(void);
 
 /* While the program runs, all of its copies are spare. */
-void host_space_note_running(bool is_running);
+void host_space_note_running(bool runs);
 
 /* What this process should give up now. It needs no rest. */
 typedef struct host_pressure {

@@ -77,6 +77,22 @@ def test_what_a_job_shares_moves_with_all_of_its_mappings(gpu, share, way):
     assert (first.finish(), second.finish(), first.said() + second.said()) == (0, 0, "")
 
 
+def test_an_importers_change_counts_in_a_partial_swap_though_the_owner_did_nothing(gpu, share):
+    job = Job(gpu)
+    owner, importer = job.process(), job.process()
+    paths = [share(owner, 4 * MIB) for _ in range(4)]
+    for path in paths:
+        opened(importer, path)
+    order(gpu, "park"), order(gpu, "wake")
+    size = gpu.device()["capacity_bytes"] - charged(gpu) + 8 * MIB
+    for seed in (2, 3):
+        assert [importer.ask("ipc_write", path, seed) for path in paths] == [0] * 4
+        waiter = gpu.hold(f"{size}B", "--priority", 1)
+        assert (entry(gpu)["swapped_bytes"], waiter.finish()) == (8 * MIB, 0)
+        for reader in (owner, importer):
+            assert [reader.ask("ipc_read", path, seed) for path in paths] == [0] * 4
+
+
 @real_too
 def test_shared_memory_is_charged_once_and_leaves_the_card(gpu, share):
     job = Job(gpu, size="4G")

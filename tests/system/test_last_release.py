@@ -79,6 +79,16 @@ def test_a_range_cannot_grow_into_the_other_job(gpu, builds):
     assert ranged.ask("take", "alloc", 2 * GIB) == 0
 
 
+def test_an_idle_job_parks_for_the_other_and_wakes_whole(gpu, builds):
+    capacity = gpu.device()["capacity_bytes"]
+    server = using(gpu, builds[0]).client("4G", "--park-when-idle", "200ms")
+    assert server.ask("keep", "alloc", 8 * MIB, 4) == 0
+    waiter = using(gpu, builds[1]).hold(f"{capacity - 530 * MIB}B")  # a context takes 518
+    assert gpu.device()["reserved_bytes"] <= capacity
+    assert any(each["parked_bytes"] for each in gpu.device()["leases"])
+    assert (waiter.finish(), server.ask("check")) == (0, 0)
+
+
 def test_jobs_that_arrive_together_run_one_at_a_time(device):
     """mkdir fails in a job that overlaps another."""
     command = ("sh", "-ec", 'mkdir "$0"; sleep 0.05; rmdir "$0"', device.folder / "running")

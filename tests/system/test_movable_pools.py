@@ -3,7 +3,7 @@
 import pytest
 
 from harness import GIB, IS_REAL, MIB, until
-from parking import KERNEL_BYTES, IDLE, entry, order
+from parking import IDLE, KERNEL_BYTES, entry, order
 from test_cap import WAYS
 
 real_beside_others = pytest.mark.real_beside_others

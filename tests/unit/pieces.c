@@ -8,6 +8,7 @@
 #include "swap/fingerprint_kernel.h"
 #include "swap/host_space.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -51,10 +52,10 @@ static void set_available_ram(uint64_t bytes)
 {
     char path[PATH_MAX];
     mkdir(system_path("/proc", path), 0700);
-    FILE *file = fopen(system_path("/proc/meminfo", path), "we");
-    assert_non_null(file);
-    fprintf(file, "MemTotal: 524288 kB\nMemAvailable: %ju kB\n", (uintmax_t)(bytes / KIB));
-    assert_int_equal(fclose(file), 0);
+    int fd = creat(system_path("/proc/meminfo", path), 0600);
+    assert_true(
+        dprintf(fd, "MemTotal: 524288 kB\nMemAvailable: %ju kB\n", (uintmax_t)(bytes / KIB)) > 0);
+    assert_int_equal(close(fd), 0);
 }
 
 /* The margin of a machine of that size. */

@@ -127,16 +127,21 @@ static void every_setting_of_a_job_reads_back(void **state)
         self->granted_ns = 31;
         self->queued_ns = 32;
         self->retry_ns = 33;
+        self->stays = VRL_STAYS_MANAGED;
         for (lease_card *card = self->cards; card < self->cards + 2; card++) {
             card->charge_bytes = card->min_bytes = limits[i / 6][0];
             card->max_bytes = limits[i / 6][1];
             card->fixed_bytes = 34;
             card->swapped_bytes = 35;
+            card->ram_bytes = 36 * MIB;
+            card->disk_bytes = 37 * GIB;
+            card->staying_bytes = 38 * MIB;
         }
         assert_ok(record_decode(bytes, record_encode(self, bytes), &read));
         assert_memory_equal(&read->flags, &self->flags,
                             offsetof(lease_record, uid) - offsetof(lease_record, flags));
         assert_memory_equal(&read->cards[1], &self->cards[1], offsetof(lease_card, key));
+        assert_true(read->stays == VRL_STAYS_MANAGED && read->cards[1].disk_bytes == 37 * GIB);
         free(read);
         free(self);
     }
