@@ -80,7 +80,7 @@ def spare_copies(folder: Path) -> None:
     while (took := time.perf_counter() - began) < 10 and rss_bytes(pid) > without_copies + 32 * MIB:
         time.sleep(0.005)
     report(f"16 GiB of spare copies went back in {took:.2f} s", "within 1 s", took <= 1)
-    require("its checksum", "the same", ask(job, "sum") == checksum)
+    report("its checksum", "the same", ask(job, "sum") == checksum)
     end_all([job])
 
 

@@ -71,6 +71,33 @@ static void publish(cu_device ordinal)
     accounts_unlock();
 }
 
+static void charge_overhead(account *each, void *unused)
+{
+    (void)unused;
+    each->overhead_bytes += swap_prepared_overhead_bytes(each->ordinal);
+    account_publish(each);
+}
+
+vrl_status moves_prepare(const uint64_t bytes[MAX_ORDINALS], bool has_run)
+{
+    vrl_status status = swap_prepare(bytes, has_run);
+    if (status != VRL_OK)
+        return status;
+    accounts_lock();
+    accounts_each(settle, NULL); /* the fingerprint's kernel may be new */
+    is_moving = true;
+    accounts_each(charge_overhead, NULL);
+    accounts_unlock();
+    return VRL_OK;
+}
+
+void moves_cancel(void)
+{
+    swap_cancel();
+    if (is_moving)
+        (void)end_move(VRL_OK);
+}
+
 vrl_status moves_out(void)
 {
     begin_move();

@@ -3,10 +3,15 @@
 #ifndef VRL_PARK_MOVES_H
 #define VRL_PARK_MOVES_H
 
+#include "vmm/process.h"
+
 #include <vramlet/base.h>
 
-/* What swap_prepare() has chosen. */
+/* swap_prepare(). What the move itself takes of the cards is charged before anyone counts on the
+ * room. Either of the next two follows. */
+vrl_status moves_prepare(const uint64_t bytes[MAX_ORDINALS], bool has_run);
 vrl_status moves_out(void);
+void moves_cancel(void);
 
 /* For a job that has its promise. */
 vrl_status moves_in(void);

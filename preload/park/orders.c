@@ -121,7 +121,7 @@ static vrl_status prepare(const control_message *order, control_message *report)
     accounts_lock();
     accounts_each(find_amount, &wanted);
     accounts_unlock();
-    status = swap_prepare(wanted.bytes, has_run);
+    status = moves_prepare(wanted.bytes, has_run);
     has_run = false;
     moves_all = !order || order->cards[0].movable_bytes == SWAP_ALL;
     return status;
@@ -179,7 +179,7 @@ static vrl_status reopen(void)
 static vrl_status obey(const control_message *order, control_message *report, int stop_fd)
 {
     if (order->kind != CONTROL_MOVE)
-        swap_cancel();
+        moves_cancel();
     switch (order->kind) {
     case CONTROL_OPEN:
         return reopen();

@@ -7,6 +7,9 @@
 
 #include <stdlib.h>
 
+/* Eight bytes for each small page. */
+#define PINNED_BYTES_PER_TABLE_BYTE 512
+
 selection swap_selection;
 
 /* Roughly the time for each byte to go and come back. Having RAM counts for something even if the
@@ -85,15 +88,24 @@ static vrl_status choose(cu_device card, uint64_t bytes, bool has_run, window_li
     return status;
 }
 
-static uint64_t mark_chosen(const window_list *self, bool is_chosen)
+static void mark_chosen(const window_list *self, bool is_chosen)
 {
-    uint64_t needed_bytes = 0;
-    EACH_WINDOW (each, self) {
+    EACH_WINDOW (each, self)
         each->segment->pieces->is_chosen = is_chosen;
+}
+
+static uint64_t new_copies_bytes(cu_device card)
+{
+    uint64_t bytes = 0;
+    EACH_WINDOW (each, &swap_selection.of_card[card])
         EACH_PIECE (one, each->segment->pieces)
-            needed_bytes += piece_needs_room(one) ? one->bytes : 0;
-    }
-    return needed_bytes;
+            bytes += piece_needs_room(one) ? one->bytes : 0;
+    return contexts_is_dead(card) ? 0 : bytes;
+}
+
+uint64_t swap_prepared_overhead_bytes(cu_device card)
+{
+    return round_up(new_copies_bytes(card) / PINNED_BYTES_PER_TABLE_BYTE, 2 * MIB);
 }
 
 vrl_status swap_prepare(const uint64_t bytes[MAX_ORDINALS], bool has_run)
@@ -105,8 +117,8 @@ vrl_status swap_prepare(const uint64_t bytes[MAX_ORDINALS], bool has_run)
         window_list *chosen = &swap_selection.of_card[card];
         if (bytes[card])
             status = choose(card, bytes[card], has_run, chosen);
-        if (chosen->count && !contexts_is_dead(card))
-            needed_bytes += mark_chosen(chosen, true);
+        mark_chosen(chosen, !contexts_is_dead(card));
+        needed_bytes += new_copies_bytes(card);
     }
     if (status == VRL_OK)
         status = host_space_claim(needed_bytes, &swap_selection.ram_bytes);

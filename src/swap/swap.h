@@ -22,6 +22,9 @@
 vrl_status swap_prepare(const uint64_t bytes[MAX_ORDINALS], bool has_run);
 void swap_cancel(void);
 
+/* The most that the prepared move adds to a card: the driver's page tables for new host copies. */
+uint64_t swap_prepared_overhead_bytes(cu_device card);
+
 /* Takes the chosen segments off their cards, and calls `on_release` after each. */
 vrl_status swap_out(void (*on_release)(cu_device card));
 

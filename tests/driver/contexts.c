@@ -274,6 +274,7 @@ static void deactivate(cu_context context)
         return;
     linear_drop_context(context);
     pinned_drop_context(context);
+    events_drop_context(context);
     hardware_release(context->card, LISTED, context_bytes(context->stack_bytes));
     hardware_count_contexts(context->card, -1);
     context->is_active = false;

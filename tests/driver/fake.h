@@ -22,6 +22,8 @@ struct cu_context_object {
     uint64_t stack_bytes;
     uint64_t small_bytes; /* of allocations that share pages */
     cu_stream legacy_stream;
+    uintptr_t *events; /* inverted, so that the leak checker still finds a lost one */
+    size_t event_count;
 };
 
 struct cu_stream_object {
@@ -119,6 +121,7 @@ fake_extent mapped_describe(cu_address address);
 
 void linear_drop_context(cu_context context);
 void pinned_drop_context(cu_context context);
+void events_drop_context(cu_context context);
 bool linear_free(cu_address address);
 bool linear_contains(cu_address address, size_t bytes);
 bool mapped_contains(cu_address address, size_t bytes);

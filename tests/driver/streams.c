@@ -224,8 +224,20 @@ cu_result cuEventCreate(cu_event *event, unsigned flags)
     ENTER(NEEDS_CONTEXT);
     (void)flags;
     *event = fake_new(sizeof **event);
-    (*event)->context = fake_context();
+    cu_context context = (*event)->context = fake_context();
+    context->events = reallocarray(context->events, context->event_count + 1, sizeof(uintptr_t));
+    if (!context->events)
+        abort();
+    context->events[context->event_count++] = ~(uintptr_t)*event;
     return CU_OK;
+}
+
+void events_drop_context(cu_context context)
+{
+    while (context->event_count)
+        free((void *)~context->events[--context->event_count]);
+    free(context->events);
+    context->events = NULL;
 }
 
 cu_result cuEventRecord(cu_event event, cu_stream stream)
@@ -278,6 +290,11 @@ cu_result cuEventSynchronize(cu_event event)
 cu_result cuEventDestroy_v2(cu_event event)
 {
     ENTER(NEEDS_INIT);
+    uintptr_t *known = event->context->events;
+    size_t *count = &event->context->event_count;
+    for (size_t i = 0; i < *count; i++)
+        if (known[i] == ~(uintptr_t)event)
+            known[i] = known[--*count];
     free(event);
     return CU_OK;
 }

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from parking import order
+from harness import MIB
+from parking import entry, order
 
 IDLE_SERVER = """
 import sys, torch
@@ -20,6 +21,17 @@ for line in sys.stdin:
     else:
         done.record()
         print(int((weights @ weights).sum() * 10), flush=True)
+"""
+
+CRASHING_JOB = """
+import sys, torch
+weights = torch.randn(64 << 20, device="cuda")
+outside = torch.tensor([1 << 40], device="cuda")
+for line in sys.stdin:
+    try:
+        print(0 * weights[outside].item(), flush=True)
+    except RuntimeError as error:
+        print(int("device-side assert" in str(error)), flush=True)
 """
 
 RUNTIME_JOB = r"""
@@ -50,6 +62,19 @@ def test_pytorch_polls_and_ends_while_it_is_parked(gpu):
     assert server.ask("work") == answer
     order(gpu, "park")
     assert server.finish() == 0, server.said()
+
+
+def test_a_dead_contexts_memory_is_released_with_no_copy(gpu):
+    command = [sys.executable, "-c", CRASHING_JOB]
+    job = gpu.launch("2G", "--parkable", "--name", "job", command=command)
+    assert job.ask() == 1
+    before = entry(gpu)["actual_bytes"]
+    order(gpu, "park")
+    parked = entry(gpu)
+    assert (parked["state"], parked["parked_bytes"], parked["disk_bytes"]) == ("parked", 0, 0)
+    assert parked["actual_bytes"] <= before - 256 * MIB
+    order(gpu, "wake")
+    assert job.ask() == 1
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc")

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from harness import MIB, is_gone, until
-from parking import IDLE, await_state, entry, order
+from parking import IDLE, KERNEL_BYTES, await_state, entry, order
 from test_cap import card_use
 
 CAPACITY_MIB = 2000
@@ -52,6 +52,21 @@ def test_a_waiter_takes_what_it_lacks_and_the_next_takes_more(card):
     assert entry(card)["swapped_bytes"] == 20 * MIB
     assert "32 MiB is in host RAM" in order(card, "park")
     assert (job.finish(), job.said()) == (0, "")
+
+
+def test_what_a_first_swap_takes_of_the_card_is_charged_before_the_waiter_counts_on_it(card):
+    faults = card.folder / "faults"
+    job = server(card, env={"FAKE_GPU_FAULTS": str(faults)})
+    assert job.ask("take", "alloc", 64 * MIB) == 0
+    before = entry(card)["actual_bytes"]
+    faults.write_text("s")
+    card.submit(f"{CAPACITY_MIB - 520}M")
+    until(lambda: "S" in faults.read_text())
+    tables_bytes = 2 * MIB
+    assert entry(card)["actual_bytes"] == before - 64 * MIB + KERNEL_BYTES + tables_bytes
+    faults.write_text("")
+    until(lambda: not card.device()["queue"])
+    assert card.device()["reserved_bytes"] == CAPACITY_MIB * MIB
 
 
 def test_an_unused_promise_goes_with_no_move(card):

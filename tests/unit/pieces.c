@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #pragma weak fake_fail_any_call
 #pragma weak fake_disarm
@@ -369,6 +370,15 @@ static void what_came_back_early_leaves_again_with_no_copy(void **state)
     assert_int_equal(round_trip(SWAP_ALL), 0);
 }
 
+/* It may report a failure, but must leave nothing for the leak checker. */
+static cu_result destroy_event(cu_event event)
+{
+    cu_result result = cuEventDestroy_v2(event);
+    if (result != CU_OK)
+        cuEventDestroy_v2(event);
+    return result;
+}
+
 static void *swap_most(void *out_status)
 {
     vrl_status status = move_out(4 * SEGMENT);
@@ -385,6 +395,7 @@ static void each_step_of_a_partial_swap_may_fail(void **state)
         skip();
     add_segment(SEGMENT, true);
     counting.cuMemSetAccess = cuMemSetAccess;
+    counting.cuEventDestroy_v2 = destroy_event;
     unsigned step = 1;
     for (bool has_failed = true; has_failed; step++) {
         leave_ram(GIB);
