@@ -331,6 +331,7 @@ static bool can_move(history *self, job *who)
     who->lease->hindrance = VRL_HINDRANCE_BUSY;
     who->lease->retry_ns = self->now_ns + BACK_OFF_NS;
     who->hindered_ns = self->now_ns;
+    who->swaps = 0; /* it tries again after the back-off */
     note_change(self, who, "cannot swap");
     return false;
 }

@@ -531,6 +531,18 @@ static void only_a_wake_may_leave_contexts_beyond_the_capacity(void **state)
     assert_held_by(wake, LEASES);
 }
 
+static void whether_a_wake_is_first_does_not_depend_on_where_a_busy_server_is(void **state)
+{
+    (void)state;
+    holding(request(10));
+    lease_record *wake = impatient(request_by(swapped(parkable(CAPACITY, 0)), CAPACITY));
+    lease_record *server = busy_server(20);
+    server->queued_ns = server->rank.arrival_ns + 1; /* it has woken once */
+    assert_true(decide(wake).is_first);
+    swapped(server);
+    assert_true(decide(wake).is_first);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start_afresh, start_afresh)
@@ -565,6 +577,7 @@ int main(void)
         TEST(a_lease_must_fit_in_the_pending_charge_of_a_range_that_wakes),
         TEST(an_expired_range_gives_only_what_is_free_on_the_card),
         TEST(the_context_of_a_job_that_runs_or_wakes_stays_within_the_capacity),
+        TEST(whether_a_wake_is_first_does_not_depend_on_where_a_busy_server_is),
         TEST(only_a_wake_may_leave_contexts_beyond_the_capacity),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

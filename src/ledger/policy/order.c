@@ -22,6 +22,13 @@ static unsigned *busy_count(const plan_card *card)
                                                                  : &sums->running_count;
 }
 
+static void count_yielding_context(const plan_card *card, int sign)
+{
+    plan_budget *sums = card->budgets[BUDGET_OF_CARD];
+    sums->yielding_context_bytes += (uint64_t)sign * card->context_only_bytes;
+    sums->yielding_whole_count += card_has_limit(card->card) ? 0 : (unsigned)sign;
+}
+
 /* From its own priority down, a busy holder's room is no longer to be had. */
 static void begin_priority(plan_entry *const *next, plan_entry *const *end, int32_t priority)
 {
@@ -33,7 +40,10 @@ static void begin_priority(plan_entry *const *next, plan_entry *const *end, int3
             EACH_BUDGET (kind)
                 *busy_sum(each, kind) += movable_bytes(each);
             ++*busy_count(each);
-            planner_set_context_only(each, false);
+            if (record->gives_way == GIVES_WAY_WHEN_IDLE)
+                count_yielding_context(each, 1);
+            else
+                planner_set_context_only(each, false);
             if (record->flags & LEASE_SERVICE && record->gives_way != GIVES_WAY_WHEN_IDLE)
                 planner_make_lasting(each, each->claimed_bytes);
         }
@@ -72,6 +82,8 @@ static void decide_busy(plan_entry *holder)
     keep_or_swap(holder, stays);
     EACH_CARD (each, holder) {
         --*busy_count(each);
+        if (record->gives_way == GIVES_WAY_WHEN_IDLE)
+            count_yielding_context(each, -1);
         planner_set_context_only(each, !stays);
         each->budgets[BUDGET_OF_CARD]->running_count += stays;
     }

@@ -40,6 +40,8 @@ struct plan_budget {
     uint64_t firm_bytes;
     uint64_t yielding_bytes; /* those that also swap when idle */
     unsigned yielding_count;
+    uint64_t yielding_context_bytes;      /* their part of context_only_bytes */
+    unsigned yielding_whole_count;        /* those of them with no limit */
     unsigned running_count;               /* the firm ones, and the earlier ones that stay */
     const lease_record *protected_chosen; /* a waiter that was given their room, or NULL */
 

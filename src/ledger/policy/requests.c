@@ -38,19 +38,21 @@ bool planner_is_growth(const planner *self, const plan_entry *request)
  * service leaves behind. A swapped lease has no promise, so for such a wake contexts may lie in the
  * margin between the capacity and the card's total. Not beside a request that was chosen earlier,
  * which would have the job swapped out again, nor beside a job that has the card to itself. */
-static uint64_t needed_margin_bytes(const planner *self, const plan_card *card)
+static uint64_t needed_margin_bytes(const planner *self, const plan_card *card, bool is_protected)
 {
     const plan_budget *whole = card->budgets[BUDGET_OF_CARD];
     const lease_record *lease = card->held ? card->held->entry->record : NULL;
     /* One that woke in this way may lapse, and must then be able to renew. */
     if (!lease || !lease_swaps(lease) || lease_has_promise(lease, self->in->now_ns) ||
-        whole->last_chosen || whole->is_taken_whole)
+        whole->last_chosen || whole->is_taken_whole ||
+        (!is_protected && whole->yielding_whole_count))
         return 0;
     const lease_card *sizes = card->card;
     uint64_t bytes = card->target_bytes + OF_OTHERS(card, BUDGET_OF_CARD, lasting_bytes) +
                      whole->transient_context_bytes;
     return min_u64(sub_or_zero(min_u64(bytes, sizes->total_bytes), sizes->capacity_bytes),
-                   OF_OTHERS(card, BUDGET_OF_CARD, context_only_bytes));
+                   sub_or_zero(OF_OTHERS(card, BUDGET_OF_CARD, context_only_bytes),
+                               is_protected ? 0 : whole->yielding_context_bytes));
 }
 
 void planner_settle_size(const planner *self, plan_card *card)
@@ -66,7 +68,7 @@ void planner_settle_size(const planner *self, plan_card *card)
             min_u64(OF_OTHERS(card, BUDGET_OF_CARD, context_bytes), capacity / CONTEXTS_DIVISOR);
         card->target_bytes = min_u64(card->target_bytes, capacity - contexts);
     } else {
-        card->margin_bytes = needed_margin_bytes(self, card);
+        card->margin_bytes = needed_margin_bytes(self, card, false);
     }
 }
 
@@ -303,6 +305,23 @@ static bool repeats(const plan_entry *request, const plan_entry *chosen)
     return is_covered;
 }
 
+static void set_margins(const planner *self, plan_entry *request, bool is_protected)
+{
+    EACH_CARD (each, request)
+        if (card_has_limit(each->card))
+            each->margin_bytes = needed_margin_bytes(self, each, is_protected);
+}
+
+/* By the margin that it would have with protection. Else it would be first only while a job that
+ * yields is out, and that job would swap for ever for the waiter behind. */
+static bool assess(const planner *self, plan_entry *request)
+{
+    set_margins(self, request, true);
+    bool is_protected = protection_assess(self, request);
+    set_margins(self, request, is_protected);
+    return is_protected;
+}
+
 void planner_answer_in_order(planner *self, plan_entry *request)
 {
     decision *answer = &request->answer;
@@ -329,7 +348,7 @@ void planner_answer_in_order(planner *self, plan_entry *request)
         answer->is_first = false;
         return;
     }
-    bool is_protected = !grows && protection_assess(self, request);
+    bool is_protected = !grows && assess(self, request);
     fit fits[MAX_CARDS];
     for (unsigned i = 0; i < request->count; i++) {
         request->cards[i].reach_bytes = reach_bytes(self, &request->cards[i], is_protected);
