@@ -257,6 +257,8 @@ def check(steps):
             print(count, own_use() - reserved, flush=True)
             return
         assert line.strip() == digest, f"step {count} differs"
+        if count == 0:
+            print("same", flush=True)
 
 
 def main(kind, mode=None):

@@ -72,7 +72,7 @@ def test_a_dead_contexts_memory_is_released_with_no_copy(gpu):
     order(gpu, "park")
     parked = entry(gpu)
     assert (parked["state"], parked["parked_bytes"], parked["disk_bytes"]) == ("parked", 0, 0)
-    assert parked["actual_bytes"] <= before - 256 * MIB
+    assert parked["actual_bytes"] <= before - 128 * MIB  # its kernels are charged only by now
     order(gpu, "wake")
     assert job.ask() == 1
 

@@ -94,9 +94,9 @@ class Pair:
         assert "vramlet:" not in self.job.said()
         os.killpg(self.job.pid, signal.SIGKILL)
         self.plain.stdin.close()
-        line = self.plain.has_spoken(150) and self.plain.line()
-        assert line, self.plain.said()
-        compared, context_bytes = map(int, line.split())
+        lines = [self.plain.has_spoken(150) and self.plain.line() for _ in range(2)]
+        assert all(lines), self.plain.said()
+        compared, context_bytes = map(int, lines[1].split())
         assert compared == self.steps
         return context_bytes
 

@@ -267,9 +267,8 @@ static int reuse_turned_off(uint64_t unused)
     return cu.cuMemPoolDestroy(pool);
 }
 
-static int figures(uint64_t unused)
+static int figures(uint64_t must_end_empty)
 {
-    (void)unused;
     cu_address large;
     cu_address small;
     TRY(make_pool(0, 0));
@@ -294,7 +293,9 @@ static int figures(uint64_t unused)
     DO(cuMemFree_v2, small);
     DO(cuCtxSynchronize, );
     DO(cuMemPoolTrimTo, pool, 0);
-    EXPECT(figure(CU_POOL_USED_BYTES) == 0 && figure(CU_POOL_RESERVED_BYTES) == 0);
+    /* Driver 580's own pool does not, after that cuMemFree. */
+    EXPECT(!must_end_empty ||
+           (figure(CU_POOL_USED_BYTES) == 0 && figure(CU_POOL_RESERVED_BYTES) == 0));
     return cu.cuMemPoolDestroy(pool);
 }
 

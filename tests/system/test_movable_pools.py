@@ -36,7 +36,7 @@ def run_checks(client, checks):
 def test_a_pool_behaves_as_documented(gpu):
     client = parkable(gpu)
     more = [f"blocking_free_of_reused_memory {max_bytes}" for max_bytes in (0, BLOCK)]
-    run_checks(client, [*DOCUMENTED, *more, "bad_arguments", "forked_child"])
+    run_checks(client, [*DOCUMENTED, *more, "figures 1", "bad_arguments", "forked_child"])
     assert client.finish() == 0
     assert client.said() == ""
 

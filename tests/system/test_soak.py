@@ -83,6 +83,7 @@ class Soak:
         command = (sys.executable, ROOT / "tests/gpu/parked_program.py", "graph")
         trainer = self.gpu.launch(self.size(0.3), "--parkable", "--priority", -1, command=command)
         witness = self.gpu.launch("2G", command=(*command, "check"), stdin=trainer.stdout)
+        trainer.tell("go")
         assert witness.line() == "same", trainer.said() + witness.said()
         yield
         until(lambda: self.gpu.device()["queue"] == [])
