@@ -50,7 +50,7 @@ def test_so_does_the_drivers_own(gpu, check):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_its_attributes_are_right_however_the_program_finds_the_driver(gpu, way):
-    run_checks(parkable(gpu, way=way), ["figures", "trimming"])
+    run_checks(parkable(gpu, way=way), ["figures 1", "trimming"])
 
 
 def test_destroyed_pools_give_back_their_memory_and_addresses(gpu):
