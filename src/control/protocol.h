@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#define CONTROL_TEXT_BYTES 640
+#define CONTROL_TEXT_BYTES 624
 /* How long a process may take to bring its work to rest. */
 #define CONTROL_REST_NS (5 * SECOND)
 
@@ -56,15 +56,11 @@ typedef struct control_message {
     uint64_t is_blocked;           /* a call waits, at the gate or for room */
     control_card cards[MAX_CARDS]; /* in the lease's order */
     char text[CONTROL_TEXT_BYTES];
-    union {
-        control_copies copies[MAX_CARDS];
-        /* In CONTROL_REST: how long to wait. Unless the second is 0, each thread may first make one
-         * call: at once if its stream is idle, and else once it has been held for that long. */
-        struct {
-            uint64_t round_ns;
-            uint64_t step_after_ns;
-        };
-    };
+    /* In CONTROL_REST: how long to wait. Unless the second is 0, each thread may first make one
+     * call: at once if its stream is idle, and else once it has been held for that long. */
+    uint64_t round_ns;
+    uint64_t step_after_ns;
+    control_copies copies[MAX_CARDS];
 } control_message;
 
 /* These three give a private descriptor that never blocks, or -1 with errno set. */
