@@ -60,12 +60,12 @@ def test_what_a_first_swap_takes_of_the_card_is_charged_before_the_waiter_counts
     assert job.ask("take", "alloc", 64 * MIB) == 0
     before = entry(card)["actual_bytes"]
     faults.write_text("s")
-    card.submit(f"{CAPACITY_MIB - 520}M")
+    waiter = card.submit(f"{CAPACITY_MIB - 520}M")
     until(lambda: "S" in faults.read_text())
     tables_bytes = 2 * MIB
-    assert entry(card)["actual_bytes"] == before - 64 * MIB + KERNEL_BYTES + tables_bytes
+    until(lambda: entry(card)["actual_bytes"] == before - 64 * MIB + KERNEL_BYTES + tables_bytes)
     faults.write_text("")
-    until(lambda: not card.device()["queue"])
+    assert waiter.line()
     assert card.device()["reserved_bytes"] == CAPACITY_MIB * MIB
 
 
