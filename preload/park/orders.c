@@ -85,13 +85,6 @@ static vrl_status shut(uint64_t idle_since_ns, control_message *report)
     return VRL_OK;
 }
 
-/* While a process is parked, only releases pass the gate. */
-static void hold_releases(void)
-{
-    gate_set(GATE_SHUT);
-    gate_drain(UINT64_MAX);
-}
-
 typedef struct amounts {
     const control_message *order; /* NULL for all */
     uint64_t bytes[MAX_ORDINALS];
@@ -110,7 +103,7 @@ static vrl_status prepare(const control_message *order, control_message *report)
 {
     vrl_status status = VRL_OK;
     if (gate_read() == GATE_PARKED)
-        hold_releases();
+        quiesce_parked();
     else if (gate_read() != GATE_SHUT)
         status = shut(0, report);
     if (status == VRL_OK)
@@ -155,7 +148,7 @@ static vrl_status fill(int stop_fd)
 {
     if (gate_read() != GATE_PARKED)
         return VRL_OK;
-    hold_releases();
+    quiesce_parked();
     vrl_status status = moves_fill(stop_fd);
     gate_set(GATE_PARKED);
     return status;
@@ -164,7 +157,7 @@ static vrl_status fill(int stop_fd)
 static vrl_status reopen(void)
 {
     if (gate_read() == GATE_PARKED)
-        hold_releases();
+        quiesce_parked();
     bool is_shut = gate_read() == GATE_SHUT;
     vrl_status status = is_shut ? moves_in() : VRL_OK;
     has_run = true;

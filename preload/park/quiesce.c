@@ -62,6 +62,12 @@ vrl_status quiesce_process(uint64_t timeout_ns)
     return status;
 }
 
+void quiesce_parked(void)
+{
+    gate_set(GATE_SHUT);
+    gate_drain(UINT64_MAX);
+}
+
 vrl_status quiesce_round(const control_message *order)
 {
     gate_state before = gate_read();

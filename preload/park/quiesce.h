@@ -8,6 +8,9 @@
  * was. */
 vrl_status quiesce_process(uint64_t timeout_ns);
 
+/* The same for a parked process. It cannot fail, since only releases pass its gate. */
+void quiesce_parked(void);
+
 /* Carries out CONTROL_REST. With VRL_OK the gate is GATE_SHUT, or GATE_PARKED as it was, and no
  * work is in flight. With VRL_E_TIMEOUT it is GATE_STEPPING, or open for the sake of a capture. */
 vrl_status quiesce_round(const control_message *order);

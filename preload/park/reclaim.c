@@ -26,8 +26,7 @@ static void reclaim_while_parked(host_pressure pressure)
 {
     if (!wants_all && !pressure.spill_bytes && !pieces_have_released())
         return;
-    gate_set(GATE_SHUT);
-    gate_drain(UINT64_MAX); /* only releases are inside */
+    quiesce_parked();
     uint64_t spare_bytes = wants_all || pressure.spill_bytes ? UINT64_MAX : 0;
     host_space_free_spare((host_usage){spare_bytes, spare_bytes});
     host_space_spill(min_u64(host_space_pressure().spill_bytes, SPILL_STEP_BYTES));

@@ -8,12 +8,12 @@
 #include "reclaim.h"
 
 #include "base/file.h"
+#include "base/thread.h"
 #include "control/client.h"
 #include "swap/host_space.h"
 #include "swap/swap.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -129,18 +129,7 @@ static bool start_thread(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, install_handlers);
     real_cuda(); /* here, since the thread must never need the loader's lock */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    bool has_thread = pthread_create(&thread, NULL, control, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (has_thread) {
-        pthread_setname_np(thread, "vramlet-park");
-        pthread_detach(thread);
-    }
-    return has_thread;
+    return thread_start_detached("vramlet-park", control, NULL);
 }
 
 /* A process with no thread is charged but does not report, so its job is never parked. */

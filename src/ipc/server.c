@@ -4,10 +4,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/thread.h"
 
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 /* Longer than a child takes to start Python and CUDA. */
@@ -76,18 +75,8 @@ static void *serve(void *argument)
 
 static vrl_status start_thread(server *self)
 {
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(&thread, NULL, serve, self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if ((errno = code) != 0)
-        return FAIL_ERRNO("cannot start a thread");
-    pthread_setname_np(thread, "vramlet-ipc");
-    pthread_detach(thread);
-    return VRL_OK;
+    return thread_start_detached("vramlet-ipc", serve, self) ? VRL_OK
+                                                             : FAIL_ERRNO("cannot start a thread");
 }
 
 vrl_status ipc_server_start(uint64_t name, ipc_handlers handlers)

@@ -1,6 +1,5 @@
 #include "swap/allocation.h"
 
-#include "base/arith.h"
 #include "ipc/importer.h"
 #include "swap/linear.h"
 
@@ -19,19 +18,12 @@ static bool find_import(cu_address address, allocation_info *out)
     return true;
 }
 
-static bool (*const sources[])(cu_address, allocation_info *) = {
-    linear_find,
-    find_import,
-};
-
 bool (*_Atomic allocation_find_in_pools)(cu_address address, allocation_info *out);
 
 bool allocation_find(cu_address address, allocation_info *out)
 {
-    for (size_t i = 0; i < COUNT_OF(sources); i++)
-        if (sources[i](address, out))
-            return true;
-    return allocation_find_in_pools && allocation_find_in_pools(address, out);
+    return linear_find(address, out) || find_import(address, out) ||
+           (allocation_find_in_pools && allocation_find_in_pools(address, out));
 }
 
 uint64_t allocation_new_id(void)
