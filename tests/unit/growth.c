@@ -2,8 +2,13 @@
  * with a call in each basic block, so work is counted and not timed. */
 #include "rig.h"
 
+#include "device/host/pages.h"
 #include "heap/heap.h"
 
+#include <sys/mman.h>
+
+#define LAYOUTS 10
+#define SPACER_BYTES (32 * GIB) /* more than a run uses, so that no two share addresses */
 #define MOST_BLOCKS 16000
 
 static uint64_t work;
@@ -167,14 +172,26 @@ static void the_searches_that_save_time_lose_no_hole(void **state)
 
 typedef void shape(size_t count);
 
+/* A tree's shape follows from the addresses. Where most work is on a few of its paths, one layout's
+ * can be a third off, so that is summed over several. */
 static uint64_t work_of(shape *run, size_t count)
 {
-    void *folder = NULL;
-    make_heap(&folder);
-    random_state = work = 0;
-    run(count);
-    uint64_t counted = work;
-    end_heap(&folder);
+    void *spacers[LAYOUTS];
+    size_t layouts =
+        run == gaps_after_a_trim || run == large_holes_that_must_be_joined ? LAYOUTS : 1;
+    uint64_t counted = 0;
+    for (size_t i = 0; i < layouts; i++) {
+        void *folder = NULL;
+        spacers[i] = pages_reserve(SPACER_BYTES);
+        assert_non_null(spacers[i]);
+        make_heap(&folder);
+        random_state = work = 0;
+        run(count);
+        counted += work;
+        end_heap(&folder);
+    }
+    for (size_t i = 0; i < layouts; i++)
+        munmap(spacers[i], SPACER_BYTES);
     return counted;
 }
 
