@@ -41,16 +41,23 @@ const char *report_state_word(unsigned state)
     return state < COUNT_OF(words) ? words[state] : NULL;
 }
 
+const char *report_obstacle_word(unsigned obstacle)
+{
+    static const char *const words[] = {NULL,    "capacity", "leases",  "services",  "outside",
+                                        "quota", "queue",    "stopped", "keep_free", "driver",
+                                        "turn",  "load",     "host_ram"};
+    return obstacle < COUNT_OF(words) ? words[obstacle] : NULL;
+}
+
 static uint64_t reserved_bytes_of(const vrl_reservation *shown)
 {
     bool has_promise = shown->state == VRL_LEASE_RUNNING || shown->state == VRL_LEASE_OVER_BUDGET;
     return max_u64(has_promise ? shown->budget_bytes : 0, shown->actual_bytes);
 }
 
-static json_t *json_entry(const vrl_reservation *shown, const json_t *device)
+static json_t *json_entry(const vrl_reservation *shown, const json_t *device,
+                          const char *awaited_task)
 {
-    static const char *const obstacles[] = {NULL,    "capacity", "leases",  "services",  "outside",
-                                            "quota", "queue",    "stopped", "keep_free", "driver"};
     static const char *const hindrances[] = {NULL,   "unified",   "host_ram", "turns",
                                              "busy", "immovable", "escaped",  "failed"};
     bool has_range = shown->flags & (VRL_RESERVATION_ELASTIC | VRL_RESERVATION_RANGED);
@@ -58,10 +65,12 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device)
     bool has_target = is_elastic && shown->state != VRL_LEASE_WAITING;
     bool has_allocators = shown->flags & VRL_RESERVATION_HAS_ALLOCATORS;
     bool has_cache = shown->flags & VRL_RESERVATION_HAS_CACHE;
+    bool has_no_size = shown->flags & VRL_RESERVATION_NO_SIZE;
     bool is_measured = shown->flags & VRL_RESERVATION_ACTUAL_KNOWN;
     /* clang-format off */
     return json_pack("{sI so so sI sI ss so so so sb so so so so so so so sb "
-                     "sb sb sb sb sb so so so si so so ss? sb sb so so so so ss? so so s[]}",
+                     "sb sb sb sb sb so so so si so so ss? sb sb so so so so ss? so "
+                     "sb sb sb so so so so so s[]}",
         "id", (json_int_t)shown->id,
         "task", json_text(shown->task),
         "user", json_text(shown->user),
@@ -91,7 +100,7 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device)
         "priority", (int)shown->priority,
         "start_time", json_unix_seconds(shown->start_unix_ns),
         "expiry_time", json_unix_seconds(shown->expiry_unix_ns),
-        "obstacle", obstacles[shown->obstacle],
+        "obstacle", report_obstacle_word(shown->obstacle),
         "parkable", (int)(shown->flags & VRL_RESERVATION_PARKABLE),
         "waking", (int)(shown->flags & VRL_RESERVATION_WAKING),
         "parked_bytes", json_bytes(shown->parked_bytes),
@@ -100,9 +109,24 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device)
         "immovable_bytes", json_bytes(shown->immovable_bytes),
         "hindrance", hindrances[shown->hindrance],
         "deficit_bytes", json_bytes(shown->deficit_bytes),
-        "notes", report_notes(shown, device),
+        "no_size", (int)has_no_size,
+        "has_turn", (int)(shown->flags & VRL_RESERVATION_HAS_TURN),
+        "paused", has_no_size && shown->obstacle,
+        "waits_for", json_figure(shown->waits_for, shown->waits_for),
+        "paused_ms", json_figure(has_no_size, shown->paused_ns / MILLISECOND),
+        "switching_ms", json_figure(has_no_size, shown->switching_ns / MILLISECOND),
+        "switches", json_figure(has_no_size, shown->switch_count),
+        "notes", report_notes(shown, device, awaited_task),
         "nested");
     /* clang-format on */
+}
+
+static const char *find_task(const ledger_reading *view, vrl_lease_id id)
+{
+    for (size_t i = 0; id && i < view->scan.holders.count; i++)
+        if (view->scan.holders.items[i]->rank.id == id)
+            return view->scan.holders.items[i]->task;
+    return NULL;
 }
 
 static vrl_status add_entries(ledger_reading *view, const json_t *device, vrl_lease_id parent_id,
@@ -113,7 +137,7 @@ static vrl_status add_entries(ledger_reading *view, const json_t *device, vrl_le
     vrl_status status = listing_make(view, key, of_waiters, &listing);
     for (size_t i = 0; i < vrl_listing_count(listing) && status == VRL_OK; i++) {
         const vrl_reservation *shown = vrl_listing_at(listing, i);
-        json_t *entry = json_entry(shown, device);
+        json_t *entry = json_entry(shown, device, find_task(view, shown->waits_for));
         status = json_append(array, entry);
         for (int waiters = 0; waiters <= 1 && !of_waiters && depth < MAX_JOB_DEPTH; waiters++)
             if (status == VRL_OK)

@@ -20,10 +20,11 @@ vrl_status report_watch(const char *selector, json_t **out);
 
 /* What to point out about an entry of `device`, as an array of phrases that are safe to print. NULL
  * when memory has run out. */
-json_t *report_notes(const vrl_reservation *entry, const json_t *device);
+json_t *report_notes(const vrl_reservation *entry, const json_t *device, const char *awaited_task);
 
 /* The one place that names a vrl_lease_state. NULL past the last. */
 const char *report_state_word(unsigned state);
+const char *report_obstacle_word(unsigned obstacle);
 
 /* An entry's state, spelt for people. */
 #define STATE_LABEL_BYTES 24

@@ -5,6 +5,7 @@
 
 #include "swap_words.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -63,6 +64,8 @@ static void note_parking(json_t **notes, const vrl_reservation *entry)
         note(notes, "%s", hindrances[entry->hindrance]);
     else if (entry->flags & VRL_RESERVATION_WAKING)
         note(notes, "to wake");
+    else if (entry->flags & VRL_RESERVATION_NO_SIZE)
+        note(notes, entry->flags & VRL_RESERVATION_IDLE ? "idle, no size" : "no size");
     else if (entry->flags & VRL_RESERVATION_PARKABLE && entry->state != VRL_LEASE_PARKED)
         note(notes, entry->flags & VRL_RESERVATION_IDLE ? "idle, parkable" : "parkable");
     if (entry->immovable_bytes) {
@@ -96,17 +99,9 @@ static void note_deficit(json_t **notes, const vrl_reservation *entry, const jso
     note_safely(notes, raw);
 }
 
-static void note_keep_free(json_t **notes, const json_t *device)
-{
-    char raw[NOTE_BYTES] = "";
-    text_append(raw, sizeof raw, "the room is kept free by %.32s",
-                has_number(device, "keep_free_uid") ? text_of(device, "keep_free_user") : "?");
-    note_safely(notes, raw);
-}
-
-/* The weightiest come first, since a narrow screen shows only those, and the views mark the
- * first of a troubled entry. */
-json_t *report_notes(const vrl_reservation *entry, const json_t *device)
+/* `awaited_task` is NULL unless it waits for a job that is in the ledger. */
+static void note_obstacle(json_t **notes, const vrl_reservation *entry, const json_t *device,
+                          const char *awaited_task)
 {
     static const char *const obstacles[] = {
         [VRL_OBSTACLE_CAPACITY] = "it is above the capacity",
@@ -118,7 +113,37 @@ json_t *report_notes(const vrl_reservation *entry, const json_t *device)
         [VRL_OBSTACLE_QUEUE] = "behind an earlier waiter",
         [VRL_OBSTACLE_STOPPED] = "it is stopped, so others pass it",
         [VRL_OBSTACLE_DRIVER] = "the card does not answer",
+        [VRL_OBSTACLE_TURN] = "for its turn",
+        [VRL_OBSTACLE_LOAD] = "too many jobs are paused or still growing",
+        [VRL_OBSTACLE_HOST_RAM] = "host RAM is too small for turns",
     };
+    char raw[NOTE_BYTES] = "";
+    if (entry->flags & VRL_RESERVATION_NO_SIZE)
+        text_append(raw, sizeof raw, "paused: ");
+    if (entry->flags & VRL_RESERVATION_SWITCHING)
+        text_append(raw, sizeof raw, "room is being made");
+    else if (entry->obstacle == VRL_OBSTACLE_KEEP_FREE)
+        text_append(raw, sizeof raw, "the room is kept free by %.32s",
+                    has_number(device, "keep_free_uid") ? text_of(device, "keep_free_user") : "?");
+    else if (awaited_task)
+        text_append(raw, sizeof raw, "%s, after %.40s", obstacles[entry->obstacle], awaited_task);
+    else
+        text_append(raw, sizeof raw, "%s", obstacles[entry->obstacle]);
+    note_safely(notes, raw);
+}
+
+static void note_lost_time(json_t **notes, const vrl_reservation *entry)
+{
+    note(notes, "paused %s in all, %s of it in %" PRIu64 " switch%s",
+         DURATION_TEXT(entry->paused_ns), DURATION_TEXT(entry->switching_ns), entry->switch_count,
+         entry->switch_count == 1 ? "" : "es");
+}
+
+/* The weightiest come first, since a narrow screen shows only those, and the views mark the
+ * first of a troubled entry. */
+json_t *report_notes(const vrl_reservation *entry, const json_t *device, const char *awaited_task)
+{
+    bool has_no_size = entry->flags & VRL_RESERVATION_NO_SIZE;
     json_t *notes = json_array();
     if (entry->deficit_bytes)
         note_deficit(&notes, entry, device);
@@ -128,11 +153,15 @@ json_t *report_notes(const vrl_reservation *entry, const json_t *device)
         note(&notes, "not answering: its target is %s", SIZE_TEXT(entry->target_bytes));
     if (entry->flags & VRL_RESERVATION_UNDERUSED)
         note(&notes, "uses %u%% of its budget", percent(entry->held_bytes, entry->budget_bytes));
+    if (entry->flags & VRL_RESERVATION_HAS_TURN)
+        note(&notes, "has the turn");
+    if (entry->obstacle && has_no_size)
+        note_obstacle(&notes, entry, device, awaited_task);
     note_parking(&notes, entry);
-    if (entry->obstacle == VRL_OBSTACLE_KEEP_FREE)
-        note_keep_free(&notes, device);
-    else if (entry->obstacle)
-        note(&notes, "%s", obstacles[entry->obstacle]);
+    if (entry->obstacle && !has_no_size)
+        note_obstacle(&notes, entry, device, NULL);
+    if (entry->switch_count || entry->paused_ns >= SECOND)
+        note_lost_time(&notes, entry);
     if (entry->flags & VRL_RESERVATION_SERVICE)
         note(&notes, "service");
     if (entry->flags & (VRL_RESERVATION_ELASTIC | VRL_RESERVATION_RANGED))

@@ -315,6 +315,21 @@ bool account_take(account *self, charge_kind kind, uint64_t bytes)
     return false;
 }
 
+bool account_take_after_caches(account *self, uint64_t bytes, bool is_segment)
+{
+    if (parking_may_drop_caches()) {
+        if (account_try_take(self, CHARGE_LISTED, bytes))
+            return true;
+        account_begin_wait();
+        bool will_ask_again = parking_drop_caches(bytes, is_segment);
+        (void)parking_end_wait();
+        accounts_lock();
+        if (will_ask_again)
+            return false;
+    }
+    return account_take(self, CHARGE_LISTED, bytes);
+}
+
 void account_correct(account *self, charge_kind kind, uint64_t old_bytes, uint64_t bytes)
 {
     if (bytes == old_bytes)

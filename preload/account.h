@@ -71,6 +71,8 @@ void account_trim(const account *self);
 bool account_try_take(account *self, charge_kind kind, uint64_t bytes);
 bool account_take_or_wait(account *self, charge_kind kind, uint64_t bytes);
 bool account_take(account *self, charge_kind kind, uint64_t bytes);
+/* account_take() for cuMemAlloc and cuMemCreate. Before it waits, the program's caches go. */
+bool account_take_after_caches(account *self, uint64_t bytes, bool is_segment);
 
 /* jobs_charge(), and what it calls, puts the last two around every wait for room. In between, this
  * thread holds no lock and is outside the gate: other threads free, launch, query and fork, and the

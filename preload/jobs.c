@@ -2,6 +2,7 @@
 
 #include "account.h"
 #include "env_job.h"
+#include "parking.h"
 #include "refusal.h"
 #include "tell.h"
 
@@ -54,6 +55,11 @@ member *jobs_parkable(void)
     return NULL;
 }
 
+bool jobs_have_no_size(void)
+{
+    return jobs_parkable() && lease_takes_turns(jobs_parkable()->job->record);
+}
+
 /* A job's hold on one card. */
 typedef struct job_card {
     member *member;
@@ -89,8 +95,12 @@ static const lease_card *card_of(job_card held)
     return &held.member->job->record->cards[held.card];
 }
 
+/* A job with no size keeps none: what it takes unasked lies in the margin, or would fail it alone.
+ */
 static uint64_t kept_of(uint64_t budget_bytes, headroom keep)
 {
+    if (jobs_have_no_size() && chain.count == 1)
+        return 0;
     uint64_t kept = min_u64(share_of(budget_bytes, HEADROOM_PPM), MAX_HEADROOM_BYTES);
     kept -= min_u64(keep.spent_bytes, sub_or_zero(kept, LASTING_HEADROOM_BYTES));
     return keep.is_kept ? kept : 0;
@@ -112,7 +122,8 @@ typedef struct charge_wait {
 static bool report_wait(void *context, const vrl_wait_progress *progress)
 {
     charge_wait *self = context;
-    self->has_told = self->has_told || tell_of_wait(progress);
+    bool is_left_to_run = jobs_have_no_size() && parking_has_supervisor();
+    self->has_told = self->has_told || (!is_left_to_run && tell_of_wait(progress));
     return true;
 }
 
@@ -272,6 +283,8 @@ bool jobs_view(const char *uuid, headroom keep, budget_view *out)
                                 ? member_reach(each.member, each.card)
                                 : (range_reach){.bytes = card->max_bytes};
         limit = max_u64(limit, sub_or_zero(reach.bytes, kept_of(card->max_bytes, keep)));
+        if (card->max_bytes < out->total_bytes)
+            out->is_whole_card = lease_takes_turns(each.member->job->record) && !card->parent_id;
         out->total_bytes = min_u64(out->total_bytes, card->max_bytes);
         out->giving_way_bytes = max_u64(out->giving_way_bytes, reach.giving_way_bytes);
         out->is_exceeded |= used > limit;
@@ -288,16 +301,34 @@ bool jobs_view(const char *uuid, headroom keep, budget_view *out)
     return out->job != NULL;
 }
 
+static void describe_limit(const budget_view *view, uint64_t asked_bytes, char *text,
+                           size_t text_bytes)
+{
+    const lease_card *card = lease_find_card(view->job->record, view->key);
+    uint64_t bytes = add_or_max(view->used_bytes, asked_bytes);
+    if (!lease_takes_turns(view->job->record))
+        text_append(text, text_bytes, "%s %s (see %s)",
+                    view->is_crowded ? "others leave its range only" : "its budget is",
+                    SIZE_TEXT(view->budget_bytes), view->origin);
+    else if (card_has_quota(card) && bytes > card->quota_bytes)
+        text_append(text, text_bytes, "the user_quota setting allows each user %s",
+                    SIZE_TEXT(card->quota_bytes));
+    else if (bytes > card->total_bytes)
+        text_append(text, text_bytes, "the %s has only %s",
+                    card->parent_id ? "enclosing job" : "card", SIZE_TEXT(card->total_bytes));
+    else
+        text_append(text, text_bytes,
+                    "that will never fit beside what cannot leave the card (see vramlet status)");
+}
+
 void jobs_note_refusal(const char *uuid, uint64_t asked_bytes)
 {
     char text[ERROR_MESSAGE_BYTES] = "";
     budget_view view;
     if (!*trouble && jobs_view(uuid, (headroom){0}, &view)) {
-        text_append(text, sizeof text,
-                    "out of memory: \"%.60s\" asked for %s with %s in use, and %s %s (see %s)",
-                    view.job->record->task, SIZE_TEXT(asked_bytes), SIZE_TEXT(view.used_bytes),
-                    view.is_crowded ? "others leave its range only" : "its budget is",
-                    SIZE_TEXT(view.budget_bytes), view.origin);
+        text_append(text, sizeof text, "out of memory: \"%.60s\" asked for %s with %s in use, and ",
+                    view.job->record->task, SIZE_TEXT(asked_bytes), SIZE_TEXT(view.used_bytes));
+        describe_limit(&view, asked_bytes, text, sizeof text);
         refusal_note(chain.count ? &members[chain.count - 1] : NULL, asked_bytes, text);
         return;
     }

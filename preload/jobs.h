@@ -12,6 +12,7 @@ void jobs_forget_parent(void);
 
 /* The one that can be parked, or NULL. Finding it needs no lock. */
 member *jobs_parkable(void);
+bool jobs_have_no_size(void);
 
 /* What a charge must leave free of each budget. Kernels that load on first use take memory in calls
  * that cannot be refused, so some is kept back for them, less what they have already taken. */
@@ -33,6 +34,7 @@ void jobs_show_pid(const char *uuid, uint32_t pid);
 /* The card as the program should see it: the tightest budget. */
 typedef struct budget_view {
     uint64_t total_bytes;
+    bool is_whole_card; /* no size limits it */
     uint64_t free_bytes;
     uint64_t giving_way_bytes; /* the part of that which is still others', until it is asked for */
     bool is_exceeded;

@@ -22,6 +22,19 @@ void *parking_export(const char *name);
 void parking_begin_wait(void);
 bool parking_end_wait(void);
 
+/* Whether the job's `vramlet run` is still there. */
+bool parking_has_supervisor(void);
+
+/* Around a wait for the card. One that lasts shows that the job is not idle. */
+void parking_begin_sync(void);
+void parking_end_sync(void);
+
+/* Before others are asked to give way to an allocation. Call the first once for each allocation,
+ * and the second as a wait for room. That is true if the caller will empty its own cache and ask
+ * again, once it has been refused. */
+bool parking_may_drop_caches(void);
+bool parking_drop_caches(uint64_t bytes, bool is_segment);
+
 /* Replaces the calls that take and return memory. */
 void parking_interpose(cuda_api *api);
 void parking_drop_context(cu_context context);
@@ -48,6 +61,11 @@ void parking_sleep(uint64_t ns);
 #define parking_export(name) NULL
 #define parking_begin_wait() ((void)0)
 #define parking_end_wait() false
+#define parking_has_supervisor() false
+#define parking_begin_sync() ((void)0)
+#define parking_end_sync() ((void)0)
+#define parking_may_drop_caches() false
+#define parking_drop_caches(bytes, is_segment) ((void)(bytes), (void)(is_segment), false)
 #define parking_interpose(api) ((void)0)
 #define parking_drop_context(context) ((void)0)
 #define parking_swapped_bytes(ordinal) 0

@@ -47,6 +47,11 @@ foreach(target gpu_client_linked deep_plugin_linked)
   set_target_properties(${target} PROPERTIES SKIP_BUILD_RPATH ON)
 endforeach()
 
+# It has PyTorch's name, by which the preload knows a caller that asks again.
+add_library(c10_cuda MODULE programs/caching_allocator.c)
+target_include_directories(c10_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(c10_cuda PRIVATE ${CMAKE_DL_LIBS})
+
 add_executable(ledger_client programs/ledger_client.c)
 target_link_libraries(ledger_client PRIVATE vramlet)
 

@@ -23,6 +23,7 @@ IS_SANITIZED = "VRAMLET_SANITIZED" in os.environ
 
 MIB = 1 << 20
 GIB = 1 << 30
+NO_SIZE = object()
 NOBODY = 65534
 DAEMON = 1
 PATIENCE_SECONDS = 30
@@ -68,6 +69,10 @@ def output_of(*command, **options):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout + result.stderr
+
+
+def size_options(size):
+    return () if size is NO_SIZE else ("--vram", size)
 
 
 def budgets(machine, uuid=None):
@@ -173,11 +178,11 @@ class Machine:
         )
 
     def run(self, size, *options, command=("true",), **more):
-        return self.call("run", "--vram", size, *options, "--", *command, **more)
+        return self.call("run", *size_options(size), *options, "--", *command, **more)
 
     def launch(self, size, *options, command, prefix=(), **more):
         return self.start(
-            *prefix, self.vramlet, "run", "--vram", size, *options, "--", *command, **more
+            *prefix, self.vramlet, "run", *size_options(size), *options, "--", *command, **more
         )
 
     def submit(self, size, *options, **more):

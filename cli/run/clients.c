@@ -160,6 +160,8 @@ control_message clients_sum(const client_list *self)
         sum.stays |= each->said.stays;
         sum.hindrance = sum.hindrance ? sum.hindrance : each->said.hindrance;
         sum.is_blocked |= each->said.is_blocked;
+        sum.waits_for_room |= each->said.waits_for_room;
+        sum.has_cache |= each->said.has_cache;
         for (unsigned i = 0; i < MAX_CARDS; i++) {
             const control_card *card = &each->said.cards[i];
             sum.cards[i].movable_bytes += card->movable_bytes;

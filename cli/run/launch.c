@@ -66,19 +66,24 @@ static vrl_status find_preload(const char *name, char out[PATH_MAX])
     return VRL_OK;
 }
 
-vrl_status launch_prepare(launch *self, bool is_capped, bool is_gated)
+vrl_status launch_find_enclosing(launch *self)
 {
-    self->is_capped = is_capped;
     vrl_status status = job_chain_load_live(&self->enclosing);
     if (status == VRL_OK && self->enclosing.count >= MAX_JOB_DEPTH)
         return FAIL(VRL_E_INVALID, "jobs nest at most %d deep", MAX_JOB_DEPTH);
-    for (size_t i = 0; status == VRL_OK && is_gated && i < self->enclosing.count; i++)
-        if (lease_swaps(self->enclosing.items[i].record))
-            return FAIL(VRL_E_INVALID,
-                        "a job inside a parkable job parks with that one, so leave out --parkable");
-    if (status != VRL_OK)
-        return status;
-    status = find_preload(is_gated ? GATED_PRELOAD_NAME : PRELOAD_NAME, self->preload);
+    for (size_t i = 0; status == VRL_OK && i < self->enclosing.count; i++)
+        self->is_in_parkable_job |= lease_swaps(self->enclosing.items[i].record);
+    return status;
+}
+
+vrl_status launch_prepare(launch *self, bool is_capped, bool is_gated)
+{
+    self->is_capped = is_capped;
+    self->is_gated = is_gated;
+    if (is_gated && self->is_in_parkable_job)
+        return FAIL(VRL_E_INVALID,
+                    "a job inside a parkable job parks with that one, so leave out --parkable");
+    vrl_status status = find_preload(is_gated ? GATED_PRELOAD_NAME : PRELOAD_NAME, self->preload);
     if (status != VRL_OK)
         *self->preload = '\0';
     /* On the host device it only refuses the cards to a program that unhides them. */
@@ -162,11 +167,20 @@ static vrl_status set_variables(const launch *self, const vrl_ledger *ledger,
     char id[24];
     snprintf(id, sizeof id, "%" PRIu64, own->rank.id);
     char *chain;
-    vrl_status status = job_chain_extend(&self->enclosing, ledger->folder, own, &chain);
+    /* The processes make their requests from this copy, and only while the job is resident. */
+    lease_record *granted = lease_copy(own, ALL_CARDS);
+    if (!granted)
+        return FAIL_HOST_OOM();
+    granted->state = LEASE_RESIDENT;
+    granted->idle_since_ns = 0;
+    vrl_status status = job_chain_extend(&self->enclosing, ledger->folder, granted, &chain);
+    free(granted);
     if (status != VRL_OK)
         return status;
     bool is_set = setenv(JOB_VARIABLE, chain, 1) == 0 && setenv("VRAMLET_LEASE_ID", id, 1) == 0 &&
                   setenv("VRAMLET_DIR", ledger->folder, 1) == 0 && set_cards(self, own);
+    /* Else JAX takes three quarters of the card in one segment, which can only move whole. */
+    is_set &= !self->is_gated || setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false", 0) == 0;
     free(chain);
     return is_set ? VRL_OK : FAIL_HOST_OOM();
 }

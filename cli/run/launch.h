@@ -9,13 +9,16 @@
 
 typedef struct launch {
     char **command;
+    bool is_in_parkable_job;
+    bool is_gated;
     bool is_capped;         /* it is not on the host device */
     char preload[PATH_MAX]; /* may be empty if it is not capped */
     job_chain enclosing;
     sigset_t signal_mask; /* the one that we were started with */
 } launch;
 
-/* Finds all that can fail, before the wait. Call launch_free() also after a failure. */
+/* These two find all that can fail, before the wait. Call launch_free() also after a failure. */
+vrl_status launch_find_enclosing(launch *self);
 vrl_status launch_prepare(launch *self, bool is_capped, bool is_gated);
 void launch_free(launch *self);
 

@@ -11,11 +11,11 @@
 #include <strings.h>
 
 #define SHORTEST_LEASE_NS SECOND
-#define SHORTEST_IDLE_NS (100 * MILLISECOND)
 
 static const char usage[] =
-    "Usage: vramlet run --vram SIZE [OPTIONS] [--] COMMAND [ARGUMENTS]\n"
-    "Waits until SIZE of a GPU's memory is free to lease, then runs COMMAND and holds it to that.\n"
+    "Usage: vramlet run [OPTIONS] [--] COMMAND [ARGUMENTS]\n"
+    "Runs COMMAND as if it had the GPU to itself. Jobs that do not fit together take turns.\n"
+    "With --vram, it waits until it can promise COMMAND that much, and holds it to that.\n"
     "\n"
     "  --vram SIZE          the budget on each card, contexts included: 10G, 512M, 1.5GiB or 50%\n"
     "                       of the capacity. \"all\" takes the whole capacity and lifts the cap\n"
@@ -30,7 +30,8 @@ static const char usage[] =
     "  --parkable           it can be parked: by vramlet park, or for a waiter of higher priority\n"
     "  --park-when-idle TIME  also for any waiter, once it has given the GPU no work for this "
     "long\n"
-    "  --timeout TIME       give up after waiting this long: 90s, 10m, 2h\n"
+    "                       (with no size it always can, by default after 1s)\n"
+    "  --timeout TIME       give up after waiting this long for room: 90s, 10m, 2h\n"
     "  --no-wait            give up at once if there is no room\n"
     "  --lease-length TIME  how long the lease keeps its promise while the whole job is stopped\n"
     "                       (default: 24h)\n"
@@ -150,10 +151,8 @@ static void name_after_command(run_options *out)
 
 static const char *find_fault(const run_options *options)
 {
-    if (!*options->vram)
-        return "run needs a budget, as in: vramlet run --vram 10G -- python train.py";
     if (!options->command[0])
-        return "run needs a command, as in: vramlet run --vram 10G -- python train.py";
+        return "run needs a command, as in: vramlet run -- python train.py";
     if (!options->waits && options->timeout_ns != VRL_WAIT_FOREVER)
         return "--timeout and --no-wait contradict each other";
     return NULL;

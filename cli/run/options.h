@@ -8,7 +8,7 @@
 
 typedef struct run_options {
     /* Checked, but a share needs the card before it is a size. */
-    char vram[SIZE_OPTION_BYTES];
+    char vram[SIZE_OPTION_BYTES];    /* empty with no size */
     char ceiling[SIZE_OPTION_BYTES]; /* empty unless it is a range */
     bool takes_all;
     const char *selector;
@@ -17,7 +17,7 @@ typedef struct run_options {
     int32_t priority;
     bool is_service;
     bool is_parkable;
-    uint64_t idle_ns; /* 0: idleness never parks it */
+    uint64_t idle_ns; /* 0: the setting with no size, and else idleness never parks it */
     bool waits;
     uint64_t timeout_ns;
     uint64_t lease_ns;

@@ -23,12 +23,18 @@
 #define TERMINAL_NEWS_NS SECOND
 #define LOG_NEWS_NS MINUTE
 
+/* What a job with no size gets where it cannot be swapped. */
+#define UNSWAPPED_FLOOR "1M"
+#define UNSWAPPED_CEILING "100%"
+
 typedef struct run {
     run_options options;
     launch launch;
     device_list devices;
     vrl_ledger *ledger;
     bool is_on_terminal;
+    bool has_no_size;
+    bool takes_turns;
 
     int command_fault;   /* an exit code */
     uint64_t told_place; /* 0 if it did not have to wait */
@@ -37,6 +43,22 @@ typedef struct run {
 
     int fatal_signal;
 } run;
+
+/* Inside a parkable job it is swapped with that one. */
+static void settle_no_size(run *self)
+{
+    run_options *options = &self->options;
+    self->takes_turns = !self->launch.is_in_parkable_job;
+    for (size_t i = 0; i < self->devices.count; i++)
+        self->takes_turns &=
+            !self->devices.items[i]->is_host && !self->devices.items[i]->is_unified;
+    options->is_parkable = self->takes_turns;
+    if (self->takes_turns)
+        return;
+    options->idle_ns = 0;
+    text_copy(options->vram, sizeof options->vram, UNSWAPPED_FLOOR);
+    text_copy(options->ceiling, sizeof options->ceiling, UNSWAPPED_CEILING);
+}
 
 static vrl_status prepare(run *self)
 {
@@ -54,9 +76,16 @@ static vrl_status prepare(run *self)
                     self->devices.count);
 
     const vrl_device *first = self->devices.items[0];
-    if (first->is_host && (self->options.is_parkable || *self->options.ceiling))
+    if (first->is_host && *self->options.vram &&
+        (self->options.is_parkable || *self->options.ceiling))
         return FAIL(VRL_E_UNSUPPORTED, "%s needs a card: jobs on the host device have no cap",
                     self->options.is_parkable ? "parking" : "a range");
+    status = launch_find_enclosing(&self->launch);
+    if (status != VRL_OK)
+        return status;
+    self->has_no_size = !*self->options.vram;
+    if (self->has_no_size)
+        settle_no_size(self);
     if (first->is_unified && self->options.is_parkable)
         say("this card's memory is the host's own, so parking frees nothing; the job will not "
             "park");
@@ -106,6 +135,29 @@ static vrl_status read_range(const run *self, lease_options *asked)
     return status;
 }
 
+/* By the slowest of its cards. */
+static turn_clock make_clock(const run *self)
+{
+    turn_clock slowest = {0};
+    for (size_t i = 0; i < self->devices.count; i++) {
+        vrl_device *card = self->devices.items[i];
+        turn_clock each =
+            turn_clock_make(self->ledger->cards[i].capacity_bytes,
+                            card->ops->link_bytes_per_second(card), self->ledger->settings.turn_ns);
+        slowest = each.switch_ns > slowest.switch_ns ? each : slowest;
+    }
+    return slowest;
+}
+
+static gives_way way_of(const run *self)
+{
+    if (self->takes_turns)
+        return GIVES_WAY_IN_TURNS;
+    return self->options.idle_ns       ? GIVES_WAY_WHEN_IDLE
+           : self->options.is_parkable ? GIVES_WAY_BY_SWAPPING
+                                       : GIVES_WAY_NEVER;
+}
+
 static vrl_status take_lease(run *self, vrl_lease_id *out_id)
 {
     const run_options *options = &self->options;
@@ -113,9 +165,7 @@ static vrl_status take_lease(run *self, vrl_lease_id *out_id)
                                        .priority = options->priority,
                                        .flags = options->is_service ? VRL_REQUEST_SERVICE : 0},
                            .has_no_limit = options->takes_all,
-                           .gives_way = options->idle_ns       ? GIVES_WAY_WHEN_IDLE
-                                        : options->is_parkable ? GIVES_WAY_BY_SWAPPING
-                                                               : GIVES_WAY_NEVER,
+                           .gives_way = way_of(self),
                            .need = options->cards,
                            .lease_flags =
                                LEASE_SUPERVISED | (self->launch.is_capped ? LEASE_COUNTED : 0U),
@@ -125,7 +175,9 @@ static vrl_status take_lease(run *self, vrl_lease_id *out_id)
     if (asked.need == 0)
         asked.need = device_selector_is_any(options->selector) ? 1 : self->ledger->count;
     vrl_status status = VRL_OK;
-    for (unsigned i = 0; i < self->ledger->count && status == VRL_OK; i++)
+    if (self->takes_turns)
+        asked.clock = make_clock(self);
+    for (unsigned i = 0; i < self->ledger->count && status == VRL_OK && *options->vram; i++)
         status = vrl_size_parse(options->vram, self->ledger->cards[i].capacity_bytes,
                                 &asked.min_bytes[i]);
     if (status == VRL_OK && *options->ceiling)
@@ -150,19 +202,30 @@ static int say_refusal(const run *self)
 
 static void say_peak(const run *self, const job_outcome *outcome, uint64_t budget_bytes)
 {
+    char text[ERROR_MESSAGE_BYTES] = "";
     if (self->launch.is_capped)
-        say("peak use was %s, of a budget of %s", SIZE_TEXT(outcome->peak_bytes),
-            SIZE_TEXT(budget_bytes));
+        text_append(text, sizeof text, "%s", SIZE_TEXT(outcome->peak_bytes));
     else
-        say("peak use was %s (the RAM of its largest process), of a budget of %s",
-            SIZE_TEXT(outcome->peak_resident_bytes), SIZE_TEXT(budget_bytes));
+        text_append(text, sizeof text, "%s (the RAM of its largest process)",
+                    SIZE_TEXT(outcome->peak_resident_bytes));
+    if (!self->has_no_size)
+        text_append(text, sizeof text, ", of a budget of %s", SIZE_TEXT(budget_bytes));
+    if (self->takes_turns || outcome->paused_ns)
+        text_append(text, sizeof text, ", and it was paused for %.1f s",
+                    (double)outcome->paused_ns / (double)SECOND);
+    say("peak use was %s", text);
+}
+
+static bool was_ended(const job_outcome *outcome)
+{
+    return outcome->was_cancelled || outcome->has_overrun || outcome->verdict;
 }
 
 /* The kernel's log names the victim, but few users may read that. So this goes by its count. */
 static void say_host_kills(const job_outcome *outcome, oom_kills before)
 {
     int status = outcome->wait_status;
-    if (status == 0 || outcome->was_cancelled || outcome->has_overrun)
+    if (status == 0 || was_ended(outcome))
         return;
     oom_kills now = system_count_oom_kills();
     uint64_t count = sub_or_zero(now.count, before.count);
@@ -189,15 +252,23 @@ static void say_refused_memory(const lease_file *lease, const job_outcome *outco
     int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
     char text[JOB_NOTE_TEXT_BYTES];
     uint64_t written_ns;
-    if (status == 0 || outcome->was_cancelled || outcome->has_overrun || signal_number == SIGINT ||
-        signal_number == SIGTERM || signal_number == SIGHUP ||
-        !job_note_read_latest(lease->fd, text, &written_ns))
+    if (status == 0 || was_ended(outcome) || signal_number == SIGINT || signal_number == SIGTERM ||
+        signal_number == SIGHUP || !job_note_read_latest(lease->fd, text, &written_ns))
         return;
     uint64_t age_ns = sub_or_zero(clock_now_ns(), written_ns);
     if (age_ns < MINUTE)
         say("%s", text);
     else
         say("%s; that was %s before it failed", text, DURATION_TEXT(age_ns));
+}
+
+static swap_options swap_options_of(const run *self)
+{
+    const run_options *given = &self->options;
+    return (swap_options){.idle_ns = self->takes_turns && !given->idle_ns
+                                         ? self->ledger->settings.idle_ns
+                                         : given->idle_ns,
+                          .timeout_ns = given->waits ? given->timeout_ns : 0};
 }
 
 static int run_job(run *self)
@@ -214,7 +285,7 @@ static int run_job(run *self)
             DURATION_TEXT(clock_now_ns() - lease->record->rank.arrival_ns));
     swap_controller *controller = NULL;
     if ((self->options.is_parkable &&
-         swap_controller_open(self->ledger, lease, &self->devices, self->options.idle_ns,
+         swap_controller_open(self->ledger, lease, &self->devices, swap_options_of(self),
                               &controller) != VRL_OK) ||
         launch_start(&self->launch, self->ledger, lease, &job) != VRL_OK) {
         swap_controller_close(controller);
@@ -235,8 +306,12 @@ static int run_job(run *self)
     say_host_kills(&outcome, kills);
     if (self->is_on_terminal && lives_on)
         say("processes that the job left behind use the card, and keep lease %" PRIu64, id);
-    if (self->is_on_terminal)
+    if (self->is_on_terminal || (self->takes_turns && outcome.peak_bytes))
         say_peak(self, &outcome, budget_bytes);
+    if (outcome.verdict == VERDICT_TIMED_OUT)
+        return EXIT_NO_ROOM;
+    if (outcome.verdict == VERDICT_INTERRUPTED)
+        return 128 + (self->fatal_signal = SIGINT);
     if (WIFEXITED(outcome.wait_status))
         return WEXITSTATUS(outcome.wait_status);
     self->fatal_signal = WTERMSIG(outcome.wait_status);

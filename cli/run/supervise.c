@@ -20,12 +20,15 @@
 #define TICK_NS (250 * MILLISECOND)
 #define TICKS_PER_READING 2
 #define LONGEST_RENEWAL_GAP_NS MINUTE
+/* A job that is ended for being held up could do little with more time. */
+#define HELD_GRACE_NS SECOND
 /* A process that outlasts SIGKILL by this much is stuck in the kernel. */
 #define KILL_PATIENCE_NS (5 * SECOND)
 
 typedef struct supervisor {
     vrl_ledger *ledger;
     lease_file *lease;
+    swap_controller *controller; /* or NULL */
     relay relay;
     meter meter;
     overrun overrun;
@@ -44,7 +47,8 @@ static void signal_job(int signal_number)
 
 static void begin_ending(supervisor *self)
 {
-    self->kill_ns = clock_now_ns() + CANCEL_GRACE_SECONDS * SECOND;
+    self->kill_ns =
+        clock_now_ns() + (self->outcome.verdict ? HELD_GRACE_NS : CANCEL_GRACE_SECONDS * SECOND);
     signal_job(SIGTERM);
 }
 
@@ -53,6 +57,7 @@ static void answer_mail(supervisor *self)
     if (!self->kill_ns && record_read_mail(self->lease->fd) == MAIL_CANCEL) {
         record_write_mail(self->lease->fd, MAIL_CANCEL_SEEN);
         self->outcome.was_cancelled = true;
+        swap_controller_note_signal(self->controller, false);
         begin_ending(self);
     } else if (self->kill_ns && clock_now_ns() >= self->kill_ns) {
         signal_job(SIGKILL);
@@ -98,6 +103,8 @@ static void tick(supervisor *self)
     ledger_lock(self->ledger);
     answer_mail(self);
     keep_lease(self);
+    if (!self->kill_ns && (self->outcome.verdict = swap_controller_verdict(self->controller)))
+        begin_ending(self);
     if (!self->kill_ns && self->ticks % TICKS_PER_READING == 0 &&
         overrun_check(&self->overrun, self->lease->record, self->is_nested)) {
         self->outcome.has_overrun = true;
@@ -106,7 +113,8 @@ static void tick(supervisor *self)
     ledger_unlock(self->ledger);
 }
 
-/* The process with the excess may outlive the job's first, and cannot keep the lease itself. */
+/* The process with the excess, or the one that was held up, may outlive the job's first, and cannot
+ * keep the lease itself. */
 static void outlast_descendants(supervisor *self)
 {
     for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0 &&
@@ -117,6 +125,14 @@ static void outlast_descendants(supervisor *self)
             signal_job(SIGKILL);
         clock_sleep(FIRST_TICK_NS);
     }
+}
+
+static void note_signal(const supervisor *self, int number)
+{
+    struct sigaction action; /* as the job inherited it */
+    if ((number == SIGINT || number == SIGTERM || number == SIGHUP) &&
+        sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+        swap_controller_note_signal(self->controller, number == SIGINT);
 }
 
 /* True once the job's first process has ended. */
@@ -141,13 +157,14 @@ job_outcome supervise(vrl_ledger *ledger, lease_file *lease, const device_list *
 {
     supervisor self = {.ledger = ledger,
                        .lease = lease,
+                       .controller = controller,
                        .is_nested = is_nested,
                        .relay = relay_make(job),
                        .meter = meter_make(devices, lease->record)};
     if (controller && swap_controller_start(controller) != VRL_OK) {
         say("the job cannot be parked: %s", vrl_error_message());
         swap_controller_close(controller);
-        controller = NULL;
+        self.controller = NULL;
     }
 
     sigset_t all;
@@ -159,18 +176,20 @@ job_outcome supervise(vrl_ledger *ledger, lease_file *lease, const device_list *
         int number = sigtimedwait(&all, &received, &timeout);
         if (number == SIGCHLD && reap(&self))
             break;
-        if (number > 0 && number != SIGCHLD)
+        if (number > 0 && number != SIGCHLD) {
             relay_pass_on(&self.relay, &received);
+            note_signal(&self, number);
+        }
         relay_follow_stop(&self.relay);
         if (clock_now_ns() >= tick_ns) {
             tick(&self);
             tick_ns = clock_now_ns() + TICK_NS;
         }
     }
-    swap_controller_close(controller);
+    self.outcome.paused_ns = swap_controller_close(self.controller);
     relay_free(&self.relay);
     overrun_free(&self.overrun);
-    if (self.outcome.has_overrun)
+    if (self.outcome.has_overrun || self.outcome.verdict)
         outlast_descendants(&self);
     for (unsigned i = 0; i < lease->record->count; i++)
         self.outcome.peak_bytes =

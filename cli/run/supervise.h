@@ -9,13 +9,15 @@
 typedef struct job_outcome {
     int wait_status;
     bool was_cancelled;
-    bool has_overrun;             /* it was ended for taking a neighbour's room */
+    bool has_overrun;     /* it was ended for taking a neighbour's room */
+    swap_verdict verdict; /* or for being held up */
+    uint64_t paused_ns;
     uint64_t peak_bytes;          /* on the card where it was highest */
     uint64_t peak_resident_bytes; /* of its largest process */
 } job_outcome;
 
 /* Returns when the job's first process has ended. Every signal must be blocked. It takes over
- * `parker`, which may be NULL. */
+ * `controller`, which may be NULL. */
 job_outcome supervise(vrl_ledger *ledger, lease_file *lease, const device_list *devices, pid_t job,
                       swap_controller *controller, bool is_nested);
 

@@ -42,6 +42,8 @@ static vrl_hindrance try_to_park(swap_controller *self, const uint64_t *target_b
                                  bool must_be_idle)
 {
     vrl_hindrance before = self->hindrance;
+    if (must_be_idle && !self->turns.slept_since_ns)
+        self->turns.slept_since_ns = clock_now_ns();
     vrl_hindrance hindrance = parking_park(self, target_bytes, must_be_idle);
     if (hindrance == VRL_HINDRANCE_BUSY && must_be_idle && self->state == LEASE_RESIDENT &&
         !parking_idle_since_ns(self))
@@ -55,12 +57,24 @@ static vrl_hindrance try_to_park(swap_controller *self, const uint64_t *target_b
     return hindrance;
 }
 
+/* False if there was none to ask for. */
+static bool drop_caches(swap_controller *self)
+{
+    if (!cache_drops_order(&self->drops, &self->clients, self->ledger, self->lease))
+        return false;
+    self->must_look = true;
+    parking_publish(self, true);
+    return true;
+}
+
 static void park_by_hand(swap_controller *self)
 {
     bool moves = self->state == LEASE_RESIDENT || self->is_moving || parking_has_remainder(self);
     /* Only the earlier orders to wake: one that comes while the job parks must stand. */
     clients_answer(&self->clients, CONTROL_ASK_WAKE, VRL_HINDRANCE_BUSY,
                    "it was parked again by hand");
+    if (self->state == LEASE_RESIDENT && !self->is_waking)
+        (void)drop_caches(self);
     if (moves && try_to_park(self, NULL, false))
         return;
     promise_request_end(&self->wake);
@@ -105,14 +119,20 @@ static void drop_passing_outside_use(swap_controller *self, ledger_reading *view
 
 /* Outside use may also be why a waiter cannot start, so the plan must ask for the room with all of
  * it too. */
-static bool is_room_needed(swap_controller *self, holder_plan *out)
+static bool is_room_needed(swap_controller *self)
 {
+    holder_plan *planned = &self->planned;
     ledger_reading view = reading_make(self->ledger);
-    bool is_needed = reading_take(&view, SCAN_RECORDS) == VRL_OK &&
-                     reading_plan_holder(&view, &self->rank, out) == VRL_OK && out->must_swap;
+    bool is_read = reading_take(&view, SCAN_RECORDS) == VRL_OK;
+    bool is_asked = is_read && reading_plan_holder(&view, &self->rank, planned) == VRL_OK &&
+                    (planned->must_swap || planned->must_drop);
+    bool is_needed = is_asked && planned->must_swap;
     drop_passing_outside_use(self, &view);
-    is_needed =
-        is_needed && reading_plan_holder(&view, &self->rank, out) == VRL_OK && out->must_swap;
+    if (is_asked)
+        is_needed &=
+            reading_plan_holder(&view, &self->rank, planned) == VRL_OK && planned->must_swap;
+    if (is_read && self->takes_turns)
+        turn_keeper_weigh_host(&self->turns, &view, self->lease->record);
     reading_free(&view);
     return is_needed;
 }
@@ -124,14 +144,21 @@ static void park_if_needed(swap_controller *self, bool was_idle)
     bool is_idle = parking_idle_since_ns(self);
     if (is_idle != was_idle)
         parking_publish(self, false);
-    holder_plan planned;
-    if (!take_look(self, is_idle != was_idle) || !is_room_needed(self, &planned))
+    if (!take_look(self, is_idle != was_idle))
+        return;
+    bool is_needed = is_room_needed(self);
+    /* After a drop it looks again, since it may no longer have to move. */
+    if ((is_needed || self->planned.must_drop) && drop_caches(self))
+        return;
+    if (!is_needed || self->planned.awaits_caches)
         return;
     self->must_wake = false;
-    bool has_failed = try_to_park(self, planned.target_bytes, is_idle);
+    bool has_failed = try_to_park(self, self->planned.target_bytes, is_idle);
     if (self->state == LEASE_RESIDENT)
         return;
     self->must_wake = !is_idle || has_failed;
+    if (self->turns.slept_since_ns) /* the time to leave was not idleness gained */
+        self->turns.slept_since_ns = clock_now_ns();
     self->must_look = true;
     ledger_lock(self->ledger);
     /* A request with the very rank of its lease would pass for that lease's first. */
@@ -142,10 +169,10 @@ static void park_if_needed(swap_controller *self, bool was_idle)
 
 static void shrink_remainder(swap_controller *self)
 {
-    holder_plan planned;
-    if (self->is_moving || !parking_has_remainder(self) || !is_room_needed(self, &planned))
+    if (self->is_moving || !(self->takes_turns || parking_has_remainder(self)) ||
+        !is_room_needed(self) || self->planned.awaits_caches || !parking_has_remainder(self))
         return;
-    (void)try_to_park(self, planned.target_bytes, false);
+    (void)try_to_park(self, self->planned.target_bytes, false);
     parking_publish(self, true);
 }
 
@@ -232,8 +259,10 @@ static void tend_parked(swap_controller *self)
         self->state = LEASE_SWAPPED;
         self->must_wake = true;
     }
-    bool wants_to_wake =
-        self->state == LEASE_SWAPPED && (self->must_wake || clients_sum(&self->clients).is_blocked);
+    /* A job with no size keeps its place, even if the call that waited has gone with its process.
+     */
+    self->must_wake |= self->takes_turns && parking_wants_to_wake(self);
+    bool wants_to_wake = parking_wants_to_wake(self);
     if (!wants_to_wake) {
         promise_request_end(&self->wake);
         self->place_ns = 0;
@@ -291,8 +320,10 @@ static void *watch(void *argument)
         if (has_woken) {
             self->clients.worked_ns = clock_now_ns(); /* so that it is not idle at once */
             self->is_waking = false;
+            self->has_woken = true;
         }
         parking_publish(self, has_woken);
+        hold_up_review(&self->hold_up, self->ledger, &self->rank);
         if (is_open) {
             answer(self, CONTROL_ASK_WAKE, has_woken ? "woke" : "is awake", has_woken);
             self->has_told_failed_wake = false;
@@ -303,7 +334,7 @@ static void *watch(void *argument)
 
         bool heeds_plan = is_open || self->state != LEASE_RESIDENT;
         clients_hear(&self->clients, heeds_plan ? self->watch.poll_fd : -1,
-                     self->must_look && self->state != LEASE_RESIDENT ? 0 : TICK_NS);
+                     self->must_look && heeds_plan ? 0 : TICK_NS);
         (void)clients_listen(&self->clients, self->ledger->folder, self->rank.id);
         if (clients_are_asking(&self->clients, CONTROL_ASK_PARK))
             park_by_hand(self);
@@ -316,7 +347,7 @@ static void *watch(void *argument)
 }
 
 vrl_status swap_controller_open(vrl_ledger *ledger, lease_file *lease, const device_list *devices,
-                                uint64_t idle_ns, swap_controller **out)
+                                swap_options options, swap_controller **out)
 {
     swap_controller *self = *out = malloc(sizeof *self);
     if (!self)
@@ -325,7 +356,11 @@ vrl_status swap_controller_open(vrl_ledger *ledger, lease_file *lease, const dev
         .ledger = ledger,
         .lease = lease,
         .rank = lease->name.rank,
-        .idle_ns = idle_ns,
+        .idle_ns = options.idle_ns,
+        .state = lease->record->state,
+        .takes_turns = lease_takes_turns(lease->record),
+        .turns = {.least_idle_ns = options.idle_ns, .is_asleep = true},
+        .hold_up = {.timeout_ns = options.timeout_ns},
         .settled_ns = clock_now_ns(),
         .is_unified = devices->items[0]->is_unified,
         .meter = meter_make(devices, lease->record),
@@ -343,10 +378,25 @@ vrl_status swap_controller_start(swap_controller *self)
     return self->has_thread ? VRL_OK : FAIL_ERRNO("cannot start a thread");
 }
 
-void swap_controller_close(swap_controller *self)
+void swap_controller_note_signal(swap_controller *self, bool is_interrupt)
 {
     if (!self)
         return;
+    self->hold_up.signalled_ns = clock_now_ns();
+    if (is_interrupt)
+        self->hold_up.interrupted_ns = clock_now_ns();
+    eventfd_write(self->clients.nudge_fd, 1);
+}
+
+swap_verdict swap_controller_verdict(const swap_controller *self)
+{
+    return self ? self->hold_up.verdict : VERDICT_NONE;
+}
+
+uint64_t swap_controller_close(swap_controller *self)
+{
+    if (!self)
+        return 0;
     self->clients.must_stop = true;
     if (self->has_thread) {
         eventfd_write(self->clients.nudge_fd, 1);
@@ -356,5 +406,8 @@ void swap_controller_close(swap_controller *self)
     control_unlist(self->ledger->folder, self->rank.id);
     clients_close(&self->clients);
     folder_watch_close(&self->watch);
+    hold_up_note(&self->hold_up, (hold_up_state){0});
+    uint64_t paused_ns = self->hold_up.paused_ns;
     free(self);
+    return paused_ns;
 }

@@ -91,6 +91,58 @@ static void measure_fixed(swap_controller *self, unsigned index, uint64_t now_ns
         card->fixed_bytes = bytes;
 }
 
+static bool wants_to_wake(const swap_controller *self, const control_message *sum)
+{
+    return self->state == LEASE_SWAPPED && (self->must_wake || sum->is_blocked);
+}
+
+/* A sized job's allocations wait only a short while, and tell of that themselves. */
+static hold_up_state find_hold_up(const swap_controller *self, const control_message *sum)
+{
+    bool allocates = self->takes_turns && sum->waits_for_room;
+    if (self->state == LEASE_RESIDENT)
+        return (hold_up_state){.is_held = self->is_waking || allocates,
+                               .is_ending = self->is_waking || !self->planned.is_blocked,
+                               .wants_memory = allocates};
+    bool is_by_hand = self->state == LEASE_SWAPPED_BY_HAND;
+    return (hold_up_state){
+        .is_held = sum->is_blocked || (self->takes_turns && !self->turns.is_asleep),
+        .is_ending = !is_by_hand &&
+                     (self->wake.is_queued ? self->wake.charge.answer.chosen : !self->is_moving),
+        .wants_memory = allocates || (self->takes_turns && !self->turns.peak_bytes),
+        .is_by_hand = is_by_hand};
+}
+
+static void keep_time(swap_controller *self, const control_message *sum, bool is_idle)
+{
+    lease_record *own = self->lease->record;
+    if (self->takes_turns)
+        turn_keeper_update(&self->turns, own,
+                           (job_activity){.is_idle = is_idle,
+                                          .wants_to_wake = wants_to_wake(self, sum),
+                                          .is_waking = self->is_waking,
+                                          .has_woken = self->has_woken,
+                                          .is_hurried = hold_up_is_hurried(&self->hold_up),
+                                          .planned = &self->planned},
+                           &self->idle_ns);
+    hold_up_note(&self->hold_up, find_hold_up(self, sum));
+    if (self->takes_turns) {
+        own->paused_ns = self->hold_up.paused_ns;
+        own->switching_ns = self->hold_up.switching_ns;
+        own->switch_count += self->has_woken && self->was_out;
+    }
+    self->was_out = self->state == LEASE_RESIDENT
+                        ? self->was_out && self->is_waking
+                        : self->was_out || over_all_cards(sum).swapped_bytes;
+    self->has_woken = false;
+}
+
+bool parking_wants_to_wake(const swap_controller *self)
+{
+    control_message sum = clients_sum(&self->clients);
+    return wants_to_wake(self, &sum);
+}
+
 void parking_publish(swap_controller *self, bool has_shrunk)
 {
     control_message sum = clients_sum(&self->clients);
@@ -131,6 +183,8 @@ void parking_publish(swap_controller *self, bool has_shrunk)
     }
     if (!self->is_waking)
         lease_drop_wake_charge(own);
+    cache_drops_update(&self->drops, own, &sum, self->is_waking);
+    keep_time(self, &sum, idle_since_ns);
     (void)lease_publish(self->ledger, self->lease, has_shrunk); /* the supervisor reports trouble */
     ledger_unlock(self->ledger);
 }
@@ -299,6 +353,7 @@ vrl_status parking_ask_to_wake(swap_controller *self)
     if (status == VRL_OK && !self->wake.is_queued) {
         self->state = LEASE_RESIDENT;
         self->is_waking = true;
+        self->planned = (holder_plan){0};
         self->is_moving = false;
         self->moving_since_ns = self->settled_ns = clock_now_ns();
         self->hopeless_since_ns = self->failing_since_ns = 0;

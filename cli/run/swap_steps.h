@@ -3,9 +3,12 @@
 #ifndef VRL_CLI_RUN_SWAP_STEPS_H
 #define VRL_CLI_RUN_SWAP_STEPS_H
 
+#include "run/cache_drops.h"
 #include "run/clients.h"
+#include "run/hold_up.h"
 #include "run/meter.h"
 #include "run/swap_controller.h"
+#include "run/turn_keeper.h"
 
 struct swap_controller {
     vrl_ledger *ledger; /* its lock guards the lease */
@@ -18,9 +21,16 @@ struct swap_controller {
     pthread_t thread;
     bool has_thread;
     bool is_unified;
+    bool takes_turns;
+    turn_keeper turns;
+    hold_up hold_up;
+    cache_drops drops;
+    holder_plan planned; /* of the latest look */
 
     lease_state state;
     bool is_waking;           /* it has its charge again, and the memory is on its way back */
+    bool has_woken;           /* that has just ended, and the record does not say so yet */
+    bool was_out;             /* some of it was on the host when the latest wake was chosen */
     bool is_moving;           /* it has no promise, and its memory is on its way out or back */
     uint64_t moving_since_ns; /* the start of the latest park, or of the copying back */
 
@@ -57,6 +67,7 @@ void parking_fill(swap_controller *self);
 void parking_note_answers(swap_controller *self);
 
 bool parking_has_remainder(const swap_controller *self);
+bool parking_wants_to_wake(const swap_controller *self);
 
 /* One look for the room to wake in. On VRL_OK the job is resident, or in the queue. */
 vrl_status parking_ask_to_wake(swap_controller *self);

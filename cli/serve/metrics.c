@@ -43,6 +43,11 @@ static const family task_sums[] = {
     {"parked_bytes", "parked_bytes", "The host RAM that holds copies of their memory."},
     {"swapped_bytes", "swapped_bytes", "Their memory that is off the card."},
     {"disk_bytes", "disk_bytes", "The disk space that holds copies of their memory."},
+    {"turn_leases", "has_turn", "Those with no size that run while another waits for its turn."},
+    {"paused_leases", "paused", "Those with no size that are held up."},
+    {"paused_seconds_total", "paused_ms", "How long those with no size have been held up."},
+    {"switching_seconds_total", "switching_ms", "The part of that in which room was being made."},
+    {"switches_total", "switches", "How often their memory has come back from the host."},
     {"cache_bytes", "cache_bytes", "The size of their caches."},
     {"cache_hits_total", "cache_hits", "Hits in their caches."},
     {"cache_misses_total", "cache_misses", "Misses in their caches."},
@@ -232,12 +237,42 @@ static void put_takers(exposition *page)
     }
 }
 
+static void put_seconds(exposition *page, const char *name, const char *labels, uint64_t ms)
+{
+    page->is_whole &=
+        evbuffer_add_printf(page->out, "vramlet_task_%s{%s} %" PRIu64 ".%03" PRIu64 "\n", name,
+                            labels, ms / 1000, ms % 1000) > 0;
+}
+
+static void put_pauses(exposition *page)
+{
+    put_heading(page, "gpu_", "paused_leases", "How many jobs with no size are held up, by cause.");
+    for (size_t d = 0; d < page->device_count; d++) {
+        const json_t *device = json_array_get(page->devices, d);
+        const json_t *leases = json_object_get(device, "leases");
+        const char *word;
+        for (unsigned obstacle = VRL_OBSTACLE_LEASES; (word = report_obstacle_word(obstacle));
+             obstacle++) {
+            uint64_t count = 0;
+            for (size_t i = 0; i < json_array_size(leases); i++)
+                count += strcmp(text_of(json_array_get(leases, i), "obstacle"), word) == 0;
+            char labels[LABELS_BYTES] = "";
+            add_label(labels, "gpu", text_of(device, "uuid"));
+            add_label(labels, "obstacle", word);
+            put_sample(page, "gpu_", "paused_leases", labels, count);
+        }
+    }
+}
+
 static void put_tasks(exposition *page)
 {
     for (size_t i = 0; i < COUNT_OF(task_sums); i++) {
         put_heading(page, "task_", task_sums[i].name, task_sums[i].help);
         for (size_t g = 0; g < COUNT_OF(page->groups); g++)
-            if (page->groups[g].is_known[i])
+            if (page->groups[g].is_known[i] && strstr(task_sums[i].name, "_seconds"))
+                put_seconds(page, task_sums[i].name, page->groups[g].labels,
+                            page->groups[g].sums[i]);
+            else if (page->groups[g].is_known[i])
                 put_sample(page, "task_", task_sums[i].name, page->groups[g].labels,
                            page->groups[g].sums[i]);
     }
@@ -264,6 +299,7 @@ bool metrics_write(metrics *self, const json_t *report, struct evbuffer *out)
         put_devices(page, device_sizes[i], number_of);
     put_takers(page);
     put_states(page);
+    put_pauses(page);
     put_devices(page, (family){"waiting_bytes", "queue", "What the waiters ask for."}, sum_budgets);
     put_devices(page,
                 (family){"longest_wait_seconds", "queue", "How long the oldest waiter has waited."},

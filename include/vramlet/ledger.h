@@ -105,7 +105,11 @@ typedef enum vrl_obstacle {
     VRL_OBSTACLE_QUEUE = 6,     /* the room is kept for an earlier waiter */
     VRL_OBSTACLE_STOPPED = 7,   /* the waiter itself is stopped, and others pass it */
     VRL_OBSTACLE_KEEP_FREE = 8, /* the room is kept free */
-    VRL_OBSTACLE_DRIVER = 9     /* the card does not answer */
+    VRL_OBSTACLE_DRIVER = 9,    /* the card does not answer */
+    /* These three are for a job with no size. */
+    VRL_OBSTACLE_TURN = 10,    /* another such job has the turn */
+    VRL_OBSTACLE_LOAD = 11,    /* too many are paused or still growing for another to begin */
+    VRL_OBSTACLE_HOST_RAM = 12 /* RAM is too small for turns, so an earlier one runs to its end */
 } vrl_obstacle;
 
 /* Why a parkable job could not park. */
@@ -143,7 +147,10 @@ enum {
     VRL_RESERVATION_IDLE = 1U << 11,           /* it will park if its room is needed */
     VRL_RESERVATION_DUE_TO_PARK = 1U << 12,    /* its room is needed */
     VRL_RESERVATION_PARKED_BY_HAND = 1U << 13, /* it stays parked until it is woken */
-    VRL_RESERVATION_WAKING = 1U << 14          /* a parked job in the queue, under its own id */
+    VRL_RESERVATION_WAKING = 1U << 14,         /* a parked job in the queue, under its own id */
+    VRL_RESERVATION_NO_SIZE = 1U << 15,        /* it takes turns; its budget is what it has now */
+    VRL_RESERVATION_HAS_TURN = 1U << 16,       /* it runs, while another such job waits for that */
+    VRL_RESERVATION_SWITCHING = 1U << 17       /* room is being made for such a job */
 };
 
 /* Owned by its listing, and may grow at the end: do not keep arrays of it. */
@@ -159,7 +166,7 @@ typedef struct vrl_reservation {
     int64_t expiry_unix_ns; /* 0 for a waiter */
     int32_t priority;
     vrl_lease_state state;
-    vrl_obstacle obstacle; /* for a waiter */
+    vrl_obstacle obstacle; /* for a waiter, and for a job with no size that is held up */
     uint32_t flags;        /* VRL_RESERVATION_* */
     /* 0 unless it is elastic. Its budget is then its present size. */
     uint64_t floor_bytes;
@@ -179,6 +186,11 @@ typedef struct vrl_reservation {
     uint64_t disk_bytes;        /* the disk space that holds its memory of this card */
     uint64_t immovable_bytes;   /* what a parkable job cannot move, beside its contexts */
     uint32_t immovable_reasons; /* VRL_STAYS_* */
+    /* 0 unless it is a job with no size. */
+    uint64_t paused_ns;     /* how long it has been held up in all */
+    uint64_t switching_ns;  /* the part of that in which room was being made for it */
+    uint64_t switch_count;  /* how often its memory has come back from the host */
+    vrl_lease_id waits_for; /* the job that has the turn, or that the room is kept for; or 0 */
 } vrl_reservation;
 
 /* A snapshot of the live leases, or of the waiters, in rank order. Release it with

@@ -79,7 +79,9 @@ static bool begin_alloc(request *asked)
     (void)REAL(cuCtxGetCurrent, &self->context);
     self->context = contexts_owner(self->context);
     accounts_lock();
-    bool is_taken = account_take(owner, self->kind, self->bytes);
+    bool is_taken = self->kind == CHARGE_LISTED
+                        ? account_take_after_caches(owner, self->bytes, false)
+                        : account_take(owner, self->kind, self->bytes);
     owner->in_flight += is_taken;
     accounts_unlock();
     if (is_taken)

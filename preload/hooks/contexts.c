@@ -23,6 +23,7 @@ static bool fits(account *owner, cu_result result)
 typedef struct creation {
     account *owner;
     bool is_primary;
+    uint64_t charged_bytes;
     uint64_t waiting_since_ns;
     bool is_done;
     cu_result result;
@@ -30,18 +31,22 @@ typedef struct creation {
 
 static creation creation_make(account *owner, bool is_primary)
 {
-    return (creation){.owner = owner, .is_primary = is_primary, .result = CU_E_OUT_OF_MEMORY};
+    /* A job with no size may have filled the card, so it waits for the room beforehand. */
+    return (creation){.owner = owner,
+                      .is_primary = is_primary,
+                      .charged_bytes = jobs_have_no_size() ? ASSUMED_CONTEXT_BYTES : 1,
+                      .result = CU_E_OUT_OF_MEMORY};
 }
 
-/* Refuses a job that has no lease on the card, or nothing left of it. The process is charged one
- * byte until end_creation(): on a busy card NVML lists it for seconds before the call returns, and
- * with no charge it would be taken for one that has escaped. */
+/* Refuses a job that has no lease on the card, or nothing left of it. The process is charged at
+ * least one byte until end_creation(): on a busy card NVML lists it for seconds before the call
+ * returns, and with no charge it would be taken for one that has escaped. */
 static bool begin_creation(const creation *self)
 {
     if (self->is_done || !self->owner)
         return !self->is_done;
     accounts_lock();
-    bool has_room = account_take(self->owner, CHARGE_UNLISTED, 1);
+    bool has_room = account_take(self->owner, CHARGE_UNLISTED, self->charged_bytes);
     accounts_unlock();
     return has_room;
 }
@@ -50,7 +55,7 @@ static void end_creation(creation *self, cu_result result)
 {
     if (self->owner) {
         accounts_lock();
-        account_correct(self->owner, CHARGE_UNLISTED, 1, 0);
+        account_correct(self->owner, CHARGE_UNLISTED, self->charged_bytes, 0);
         self->owner->contexts += result == CU_OK && !self->is_primary;
         accounts_unlock();
     }

@@ -35,7 +35,7 @@ cu_result cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
             shortage_explain(own);
         if (free_bytes)
             *free_bytes = view.free_bytes;
-        if (total_bytes)
+        if (total_bytes && !view.is_whole_card)
             *total_bytes = view.total_bytes;
     }
     return result;
@@ -46,7 +46,7 @@ cu_result cuDeviceTotalMem_v2(size_t *total_bytes, cu_device device)
     cu_result result = REAL(cuDeviceTotalMem_v2, total_bytes, device);
     const account *own = result == CU_OK ? account_of(device) : NULL;
     budget_view view;
-    if (own && view_card(own->uuid, DEVICE_UNKNOWN_BYTES, &view))
+    if (own && view_card(own->uuid, DEVICE_UNKNOWN_BYTES, &view) && !view.is_whole_card)
         *total_bytes = view.total_bytes;
     return result;
 }

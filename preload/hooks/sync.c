@@ -3,16 +3,18 @@
 #include "account.h"
 #include "hooks.h"
 #include "movable_pools.h"
+#include "parking.h"
 
 static cu_result after_wait(cu_result result)
 {
+    parking_end_sync();
     movable_pools_after_wait();
     accounts_refresh();
     return result;
 }
 
 /* The slow part comes first, while the card is still at work, and so delays nothing. */
-#define WAIT(...) (accounts_upkeep(), after_wait(REAL(__VA_ARGS__)))
+#define WAIT(...) (accounts_upkeep(), parking_begin_sync(), after_wait(REAL(__VA_ARGS__)))
 
 cu_result cuCtxSynchronize(void)
 {

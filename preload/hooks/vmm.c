@@ -50,7 +50,7 @@ static bool create(account *owner, cu_segment *handle, size_t bytes,
                    const cu_segment_options *options, uint64_t flags, cu_result *result)
 {
     accounts_lock();
-    bool is_taken = account_take(owner, CHARGE_LISTED, bytes);
+    bool is_taken = account_take_after_caches(owner, bytes, true);
     if (is_taken) {
         owner->segment_bytes[CHARGE_LISTED] += bytes;
         *result = REAL(cuMemCreate, handle, bytes, options, flags);

@@ -1,6 +1,7 @@
 #include "orders.h"
 
 #include "account.h"
+#include "caches.h"
 #include "dispatch/gate/gate.h"
 #include "moves.h"
 #include "quiesce.h"
@@ -184,6 +185,10 @@ static vrl_status obey(const control_message *order, control_message *report, in
         return park_all(report);
     case CONTROL_FILL:
         return fill(stop_fd);
+    case CONTROL_DROP:
+        if (!is_exiting && gate_read() == GATE_OPEN)
+            caches_drop(order->round_ns);
+        return VRL_OK;
     case CONTROL_REST:
         return is_exiting && gate_read() == GATE_OPEN ? VRL_OK : quiesce_round(order);
     default:
@@ -227,6 +232,8 @@ void orders_describe(control_message *report)
 {
     report->kind = CONTROL_REPORT;
     report->is_blocked = gate_read() != GATE_OPEN && gate_is_blocking();
+    report->waits_for_room = gate_is_waiting_for_room();
+    report->has_cache = caches_exist();
     note_work(report);
     accounts_lock();
     accounts_each(describe_card, report);

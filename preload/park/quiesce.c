@@ -13,23 +13,15 @@
 /* A call may have passed since the wait for the cards began. */
 static bool has_new_work;
 
-static bool is_capturing(void)
-{
-    if (!captures_block())
-        return true;
-    captures_unblock();
-    return false;
-}
-
 static vrl_status hold_between_captures(uint64_t deadline_ns)
 {
     for (;; clock_sleep(POLL_NS)) {
-        if (!is_capturing()) {
+        if (!captures_are_under_way()) {
             has_new_work |= gate_read() != GATE_STEPPING;
             gate_set(GATE_STEPPING);
             if (!gate_drain(deadline_ns))
                 return FAIL(VRL_E_TIMEOUT, "a call to the driver did not return");
-            if (!is_capturing())
+            if (!captures_are_under_way())
                 return VRL_OK;
         }
         if (gate_read() == GATE_STEPPING)

@@ -1,9 +1,12 @@
 #include "thread.h"
 
 #include "account.h"
+#include "caches.h"
 #include "dispatch/gate/gate.h"
+#include "frameworks.h"
 #include "hooks/hooks.h"
 #include "orders.h"
+#include "parking.h"
 #include "pools.h"
 #include "reclaim.h"
 
@@ -19,11 +22,17 @@
 #include <sys/eventfd.h>
 
 static atomic_bool is_started;
+static atomic_bool is_connected;
 static atomic_int wake_fd = -1;
 
 bool job_is_parkable(void)
 {
     return accounts_are_kept() && jobs_parkable();
+}
+
+bool parking_has_supervisor(void)
+{
+    return is_connected;
 }
 
 void control_thread_wake(void)
@@ -97,7 +106,8 @@ static void *control(void *unused)
             eventfd_read(wake_fd, &ignored);
         else
             wake_fd = private_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-        if (control_client_connect(&self))
+        is_connected = control_client_connect(&self);
+        if (is_connected)
             serve_supervisor(&self, &wake);
         else
             wake_without_supervisor(&self, &wake);
@@ -110,12 +120,13 @@ static void *control(void *unused)
 /* A child cannot use what its parent allocated, and has none of its threads. */
 static void start_afresh_in_child(void)
 {
-    is_started = false;
+    is_started = is_connected = false;
     wake_fd = -1;
     gate_reset_in_child();
     swap_reset_in_child();
     pools_reset_in_child();
     orders_reset_in_child();
+    caches_reset_in_child();
 }
 
 static void install_handlers(void)
@@ -129,6 +140,7 @@ static bool start_thread(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, install_handlers);
     real_cuda(); /* here, since the thread must never need the loader's lock */
+    frameworks_find_python();
     return thread_start_detached("vramlet-park", control, NULL);
 }
 

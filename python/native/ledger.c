@@ -50,7 +50,7 @@ static PyObject *decode(const char *text)
 static PyObject *describe(const vrl_reservation *each)
 {
     return Py_BuildValue(
-        "{sKsNsNsLsLsKsKsLsLsisKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsK}", FIELD(*each, id), "task",
+        "{sKsNsNsLsLsKsKsLsLsisKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsKsK}", FIELD(*each, id), "task",
         decode(each->task), "user", decode(each->user), "uid", (long long)each->uid, "pid",
         (long long)each->pid, FIELD(*each, budget_bytes), FIELD(*each, actual_bytes),
         "start_unix_ns", (long long)each->start_unix_ns, "expiry_unix_ns",
@@ -60,7 +60,7 @@ static PyObject *describe(const vrl_reservation *each)
         FIELD(*each, allocator_bytes), FIELD(*each, live_bytes), FIELD(*each, cache_bytes),
         FIELD(*each, cache_hits), FIELD(*each, cache_misses), FIELD(*each, parked_bytes),
         FIELD(*each, deficit_bytes), FIELD(*each, swapped_bytes), FIELD(*each, disk_bytes),
-        FIELD(*each, immovable_bytes));
+        FIELD(*each, immovable_bytes), FIELD(*each, paused_ns), FIELD(*each, switching_ns));
 }
 
 FUNCTION(ledger_list)

@@ -17,6 +17,9 @@ OBSTACLES = (
     "stopped",
     "keep_free",
     "driver",
+    "turn",
+    "load",
+    "host_ram",
 )
 
 

@@ -18,6 +18,7 @@ from ._units import FOREVER_NS, Duration, Size, format_size, nanoseconds, parse_
 _STATES = ("running", "waiting", "over_budget", "expired", "parked")
 _SERVICE, _ENFORCED, _ACTUAL_KNOWN, _ELASTIC, _OVERDUE = 1, 2, 4, 16, 32
 _HAS_ALLOCATORS, _HAS_CACHE, _UNDERUSED, _RANGED, _PARKABLE = 64, 128, 256, 512, 1024
+_NO_SIZE, _HAS_TURN = 1 << 15, 1 << 16
 _WHOLE_CARD = 2
 _MAX_PRIORITY = 1_000_000
 _MAX_TASK_BYTES = 255
@@ -63,6 +64,10 @@ class Reservation:
     swapped_bytes: int = 0
     disk_bytes: int = 0
     immovable_bytes: int = 0
+    has_no_size: bool = False
+    has_turn: bool = False
+    paused_ns: int = 0
+    switching_ns: int = 0
 
 
 def _reservation(fields: dict[str, Any]) -> Reservation:
@@ -82,6 +87,8 @@ def _reservation(fields: dict[str, Any]) -> Reservation:
         fields |= dict.fromkeys(("cache_bytes", "cache_hits", "cache_misses"))
     return Reservation(
         **fields,
+        has_no_size=bool(flags & _NO_SIZE),
+        has_turn=bool(flags & _HAS_TURN),
         is_service=bool(flags & _SERVICE),
         is_enforced=bool(flags & _ENFORCED),
         is_overdue=bool(flags & _OVERDUE),

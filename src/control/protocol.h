@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#define CONTROL_TEXT_BYTES 624
+#define CONTROL_TEXT_BYTES 616
 /* How long a process may take to bring its work to rest. */
 #define CONTROL_REST_NS (5 * SECOND)
 
@@ -28,7 +28,8 @@ typedef enum control_kind {
     CONTROL_PREPARE, /* choose each card's `movable_bytes`, and claim the host's room for them */
     CONTROL_MOVE,    /* move those, and be parked */
     CONTROL_FILL,    /* while the job's wake is chosen, bring back what there is room for */
-    CONTROL_REST     /* one round of CONTROL_SHUT's wait; if it fails, calls are still held back */
+    CONTROL_REST,    /* one round of CONTROL_SHUT's wait; if it fails, calls are still held back */
+    CONTROL_DROP     /* have the program give its caches back, and wait up to `round_ns` for that */
 } control_kind;
 
 typedef struct control_card {
@@ -53,9 +54,11 @@ typedef struct control_message {
     uint64_t worked_ns;
     uint32_t hindrance; /* why the order failed, with the cause in `text` */
     uint32_t stays;
-    uint64_t is_blocked;           /* a call waits, at the gate or for room */
+    uint64_t is_blocked;           /* a call waits, at the shut gate or for room */
     control_card cards[MAX_CARDS]; /* in the lease's order */
     char text[CONTROL_TEXT_BYTES];
+    uint32_t waits_for_room;
+    uint32_t has_cache; /* it may have one */
     /* In CONTROL_REST: how long to wait. Unless the second is 0, each thread may first make one
      * call: at once if its stream is idle, and else once it has been held for that long. */
     uint64_t round_ns;

@@ -33,6 +33,8 @@ typedef struct device_ops {
     /* These two need no context. VRL_E_UNSUPPORTED: this device cannot tell. */
     vrl_status (*free_bytes)(vrl_device *device, uint64_t *out);
     vrl_status (*list_processes)(vrl_device *device, device_processes *out);
+    /* Cards only. Its rate each way while both are in use, or 0 if that is unknown. */
+    uint64_t (*link_bytes_per_second)(vrl_device *device);
 
     vrl_status (*granularity)(vrl_device *device, uint64_t *out_bytes);
     vrl_status (*reserve)(vrl_device *device, uint64_t bytes, device_address *out);

@@ -1,15 +1,21 @@
 /* Creating, destroying, locking and configuring a heap. */
 #include "heap/heap.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/sized.h"
+#include "device/cuda/load.h"
+#include "heap/caches.h"
 #include "heap/foreign.h"
 #include "heap/recorder.h"
 #include "heap/share.h"
 #include "heap/stream_cache.h"
 #include "heap/view.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
+
+#define DROP_PATIENCE_NS (100 * MILLISECOND)
 
 vrl_status heap_lock(vrl_heap *self)
 {
@@ -28,7 +34,7 @@ vrl_status heap_unlock(vrl_heap *self, vrl_status status)
     return status;
 }
 
-vrl_status vrl_heap_create(vrl_device *device, const vrl_heap_options *options, vrl_heap **out)
+vrl_status heap_create_unlisted(vrl_device *device, const vrl_heap_options *options, vrl_heap **out)
 {
     if (out)
         *out = NULL;
@@ -55,6 +61,29 @@ vrl_status vrl_heap_create(vrl_device *device, const vrl_heap_options *options, 
     return VRL_OK;
 }
 
+static void drop_cache(void *heap)
+{
+    vrl_status ignored = vrl_heap_trim(heap, 0, DROP_PATIENCE_NS);
+    (void)ignored; /* what stays is copied */
+}
+
+vrl_status vrl_heap_create(vrl_device *device, const vrl_heap_options *options, vrl_heap **out)
+{
+    vrl_status status = heap_create_unlisted(device, options, out);
+    if (status != VRL_OK || device->is_host)
+        return status;
+    const cache_preload_calls *(*find)(void) = libc_dlsym()(RTLD_DEFAULT, CACHE_PRELOAD_SYMBOL);
+    dlerror();
+    const cache_preload_calls *preload = find ? find() : NULL;
+    if (preload && !preload->add(drop_cache, *out)) {
+        vrl_heap_destroy(*out);
+        *out = NULL;
+        return FAIL_HOST_OOM();
+    }
+    (*out)->preload = preload;
+    return VRL_OK;
+}
+
 static void end_live_blocks(const records *all)
 {
     for (block *live = NULL; (live = records_next_live(all, live));) {
@@ -70,6 +99,8 @@ void vrl_heap_destroy(vrl_heap *heap)
 {
     if (!heap || account_is_inherited(&heap->account))
         return;
+    if (heap->preload)
+        heap->preload->remove(heap);
     recorder_close(heap->recorder);
     end_live_blocks(&heap->records);
     ranges_destroy(&heap->account);

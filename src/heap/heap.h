@@ -111,8 +111,9 @@ struct vrl_heap {
     int64_t scanned;            /* holes and gaps that were looked at one by one */
     pool general;               /* the private pools follow it, by `next` */
 
-    const struct alloc_search *grower; /* or NULL */
-    uint64_t growing_bytes;            /* charged to the account for the grower */
+    const struct alloc_search *grower;         /* or NULL */
+    uint64_t growing_bytes;                    /* charged to the account for the grower */
+    const struct cache_preload_calls *preload; /* it has the heap in its list; or NULL */
     pthread_mutex_t growth_mutex; /* the grower holds it, so that other misses can wait for it */
 };
 

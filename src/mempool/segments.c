@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "device/cuda/cards.h"
+#include "heap/caches.h"
 #include "mempool/streams.h"
 #include "vmm/process.h"
 
@@ -138,7 +139,7 @@ bool mempool_device_open(mempool_device *self, cu_device ordinal, uint64_t max_b
     if (max_bytes)
         base->total_bytes = min_u64(base->total_bytes, max_bytes);
     if (!ARRAY_PUSH(&self->access, (cu_access){self->options.location, CU_ACCESS_READ_WRITE}) ||
-        vrl_heap_create(base, NULL, &self->heap) != VRL_OK) {
+        heap_create_unlisted(base, NULL, &self->heap) != VRL_OK) {
         free(self->access.items);
         return false;
     }

@@ -38,6 +38,14 @@ void captures_drop(cu_stream stream)
     pthread_mutex_unlock(&mutex);
 }
 
+bool captures_are_under_way(void)
+{
+    pthread_mutex_lock(&mutex);
+    bool has_any = streams.count > 0;
+    pthread_mutex_unlock(&mutex);
+    return has_any;
+}
+
 bool captures_block(void)
 {
     pthread_mutex_lock(&mutex);

@@ -11,6 +11,8 @@ bool captures_add(cu_stream stream);
 /* It ignores a stream that was not added. */
 void captures_drop(cu_stream stream);
 
+bool captures_are_under_way(void);
+
 /* False if any is under way. Otherwise none begins until captures_unblock(). */
 bool captures_block(void);
 void captures_unblock(void);

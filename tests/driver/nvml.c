@@ -85,6 +85,18 @@ ml_result nvmlDeviceGetName(ml_device device, char *name, unsigned bytes)
     return ML_OK;
 }
 
+ml_result nvmlDeviceGetMaxPcieLinkGeneration(ml_device device, unsigned *generation)
+{
+    *generation = 5;
+    return is_lost(device) ? GPU_IS_LOST : ML_OK;
+}
+
+ml_result nvmlDeviceGetCurrPcieLinkWidth(ml_device device, unsigned *lanes)
+{
+    *lanes = 16;
+    return is_lost(device) ? GPU_IS_LOST : ML_OK;
+}
+
 ml_result nvmlDeviceGetMigMode(ml_device device, unsigned *current, unsigned *pending)
 {
     const char *partitioned = getenv("FAKE_GPU_MIG");

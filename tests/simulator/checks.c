@@ -63,6 +63,9 @@ void check_room(history *self)
     uint64_t context_bytes[MOST_CARDS] = {0}; /* of jobs that are swapped out */
     bool has_woken[MOST_CARDS] = {false};
     unsigned resident[MOST_CARDS] = {0};
+    unsigned beyond_context[MOST_CARDS] = {0};
+    bool has_no_size[MOST_CARDS] = {false};
+    uint64_t contexts = 0;
     unsigned unlimited[MOST_CARDS] = {0};
     for (const job *each = self->jobs; each < self->jobs + self->job_count; each++) {
         for (unsigned i = 0; each->lease && i < each->lease->count; i++) {
@@ -70,6 +73,13 @@ void check_room(history *self)
             uint64_t promised =
                 each->phase == SWAPPED_OUT || each->phase == MOVING_OUT ? 0 : card->charge_bytes;
             bytes[card->key][each->script.uid] += max_u64(promised, each->allocated_bytes[i]);
+            bool is_bare =
+                job_takes_turns(each) && max_u64(promised, each->allocated_bytes[i]) <= CONTEXT;
+            contexts += each->allocated_bytes[i] > 0;
+            beyond_context[card->key] +=
+                !is_bare && (promised || each->allocated_bytes[i] > CONTEXT);
+            has_no_size[card->key] |= job_takes_turns(each) && !is_bare;
+            promised = is_bare ? 0 : promised;
             context_bytes[card->key] += promised ? 0 : min_u64(each->allocated_bytes[i], CONTEXT);
             has_woken[card->key] |=
                 (promised || each->allocated_bytes[i] > CONTEXT) && each->has_woken;
@@ -77,9 +87,12 @@ void check_room(history *self)
             unlimited[card->key] += promised > 0 && card->max_bytes == NO_LIMIT;
         }
     }
+    self->most_contexts = max_u64(self->most_contexts, contexts);
     for (uint32_t key = 0; key < self->card_count; key++) {
         uint64_t all_bytes = bytes[key][0] + bytes[key][1];
-        if (all_bytes - (has_woken[key] ? context_bytes[key] : 0) > room_bytes(self, key))
+        bool is_alone = has_no_size[key] && beyond_context[key] == 1;
+        if (!is_alone &&
+            all_bytes - (has_woken[key] ? context_bytes[key] : 0) > room_bytes(self, key))
             self->violation = "the charges pass the room";
         if (all_bytes > left_bytes(self, key))
             self->violation = "the charges and the contexts pass the card";
@@ -91,9 +104,17 @@ void check_room(history *self)
 }
 
 /* The most that an endless job may keep from `waiter` for ever. */
-static uint64_t lasting_bytes(const job_script *endless, const job_script *waiter)
+static uint64_t lasting_bytes(const history *self, const job_script *endless,
+                              const job_script *waiter)
 {
-    if (endless->gives_way == GIVES_WAY_WHEN_IDLE ||
+    if (self->ram_bytes + self->disk_bytes < VRL_MAX_BYTES &&
+        endless->gives_way >= GIVES_WAY_BY_SWAPPING)
+        return endless->size_bytes ? endless->size_bytes : min_u64(endless->max_bytes, CAPACITY);
+    /* Where turns have stopped, one that never rests never gives way to a later one. */
+    if (self->ram_bytes < VRL_MAX_BYTES && endless->size_bytes && endless->ending == NEVER_ENDS &&
+        waiter->size_bytes)
+        return endless->size_bytes;
+    if (endless->gives_way >= GIVES_WAY_WHEN_IDLE ||
         (endless->gives_way == GIVES_WAY_BY_SWAPPING && endless->priority < waiter->priority))
         return CONTEXT;
     if (endless->gives_way == GIVES_WAY_BY_SHRINKING)
@@ -105,22 +126,28 @@ static uint64_t lasting_bytes(const job_script *endless, const job_script *waite
 
 static bool fits_card(const history *self, const job *who, uint32_t key)
 {
-    uint64_t bytes = max_u64(who->script.min_bytes, who->resident_bytes);
+    const lease_record *growth = who->deferred ? who->deferred : who->request;
+    uint64_t own_bytes = max_u64(max_u64(who->script.min_bytes, who->resident_bytes),
+                                 job_takes_turns(who) && growth ? growth->cards[0].want_bytes : 0);
+    uint64_t bytes = own_bytes;
     uint64_t users_bytes = bytes;
     uint64_t context_bytes = 0; /* for a wake they need not fit in the capacity */
     for (const job *each = self->jobs; each < self->jobs + self->job_count; each++) {
         if (each == who || each->phase == ENDED || !(each->script.cards >> key & 1))
             continue;
-        uint64_t lasting = each->script.ending != ENDS  ? lasting_bytes(&each->script, &who->script)
+        uint64_t lasting = each->script.ending != ENDS
+                               ? lasting_bytes(self, &each->script, &who->script)
                            : each->phase == SWAPPED_OUT ? CONTEXT
                                                         : 0;
         if (who->script.max_bytes == NO_LIMIT && lasting == CONTEXT)
             continue;
         bytes += lasting;
-        context_bytes += who->phase == SWAPPED_OUT && lasting == CONTEXT ? CONTEXT : 0;
+        context_bytes +=
+            (who->phase == SWAPPED_OUT || job_takes_turns(who)) && lasting == CONTEXT ? CONTEXT : 0;
         users_bytes += each->script.uid == who->script.uid ? lasting : 0;
     }
-    return bytes - context_bytes <= CAPACITY && bytes <= left_bytes(self, key) &&
+    bool is_alone = job_takes_turns(who) && bytes - context_bytes == own_bytes;
+    return (is_alone || bytes - context_bytes <= CAPACITY) && bytes <= left_bytes(self, key) &&
            is_within_quota(self, users_bytes);
 }
 
@@ -128,17 +155,53 @@ static bool can_fit(const history *self, const job *who)
 {
     unsigned count = 0;
     for (uint32_t key = 0; key < self->card_count; key++) {
-        bool is_its = who->phase == SWAPPED_OUT ? lease_find_card(who->lease, key) != NULL
-                                                : who->script.cards >> key & 1;
+        bool is_its = who->lease && who->phase != QUEUED ? lease_find_card(who->lease, key) != NULL
+                                                         : who->script.cards >> key & 1;
         count += is_its && fits_card(self, who, key);
     }
     return count >= who->script.need;
 }
 
+/* It errs towards the plan: any context may stay, and so may whoever has found the host full. */
+void check_refusal(history *self, const job *who)
+{
+    self->refusals++;
+    bool would_fit = true;
+    uint64_t want_bytes = who->request->cards[0].want_bytes;
+    for (const lease_card *card = who->lease->cards; card < who->lease->cards + who->lease->count;
+         card++) {
+        uint64_t promised_bytes = 0;
+        uint64_t context_bytes = 0;
+        for (const job *each = self->jobs; each < self->jobs + self->job_count; each++) {
+            const lease_card *its =
+                each != who && each->lease ? lease_find_card(each->lease, card->key) : NULL;
+            const job_script *script = &each->script;
+            if (!its)
+                continue;
+            if (script->gives_way == GIVES_WAY_BY_SHRINKING)
+                promised_bytes += script->min_bytes;
+            else if ((script->ending == NEVER_ENDS && script->gives_way < GIVES_WAY_WHEN_IDLE) ||
+                     each->lease->hindrance == VRL_HINDRANCE_HOST_RAM)
+                promised_bytes += lease_claimed_bytes(each->lease, its, self->now_ns);
+            else if (lease_swaps(each->lease))
+                context_bytes += CONTEXT;
+        }
+        uint64_t bytes = want_bytes + promised_bytes;
+        would_fit &=
+            (!promised_bytes || bytes <= CAPACITY) &&
+            is_within_quota(self, bytes + context_bytes) &&
+            bytes + context_bytes + min_u64(self->outside[card->key].bytes, TOTAL - CAPACITY) <=
+                TOTAL;
+    }
+    if (would_fit)
+        self->violation = "a job with no size is refused memory that it could have had";
+}
+
 bool has_work_left(const history *self)
 {
     for (const job *each = self->jobs; each < self->jobs + self->job_count; each++) {
-        bool is_waiting = each->phase == QUEUED || each->phase == SWAPPED_OUT;
+        bool is_waiting = each->phase == QUEUED || each->phase == SWAPPED_OUT ||
+                          (job_takes_turns(each) && each->request);
         if (each->script.ending == ENDS && each->phase != ENDED &&
             (!is_waiting || can_fit(self, each)))
             return true;

@@ -60,6 +60,8 @@ static bool is_in_queue(const history *self, const job *who)
 {
     if (!who->request || !who->lease)
         return who->request;
+    if (job_takes_turns(who) && who->lease->idle_since_ns && leaves_out(self, HABIT_BLOCKED))
+        return false;
     return who->request->flags & LEASE_IS_HELD
                ? !lease_shrinks(who->lease)
                : !lease_has_pending_charge(who->lease, self->now_ns);
@@ -77,13 +79,17 @@ void sighting_take(const history *self, const lease_record *request, bool skips_
                                 .keeps = &self->kept,
                                 .keep_count = 1,
                                 .now_ns = self->now_ns,
-                                .patience_ns = self->patience_ns};
+                                .patience_ns = self->patience_ns,
+                                .rules_left_out = self->left_out};
     for (const job *each = self->jobs; each < self->jobs + self->job_count; each++) {
         if (each->lease)
             out->holders[out->in.holder_count++] = each->lease;
         if (is_in_queue(self, each))
             out->waiters[out->in.waiter_count++] =
                 (queue_entry){lease_name_of(each->request, true), each->request, true};
+        if (each->deferred)
+            out->waiters[out->in.waiter_count++] =
+                (queue_entry){lease_name_of(each->deferred, true), each->deferred, true};
     }
     qsort(out->holders, out->in.holder_count, sizeof(lease_record *), compare_holders);
     qsort(out->waiters, out->in.waiter_count, sizeof(queue_entry), compare_waiters);

@@ -1,7 +1,9 @@
-/* simulator SEED COUNT [--trace] [--old-waking]
+/* simulator SEED COUNT [--trace] [--old-waking] [--no-size]
+ * simulator --rules [--trace]
  *
  * Plays COUNT histories from SEED on, and fails if any has a violation. --trace prints the jobs and
- * all that they do. --old-waking takes out the rule against livelock. */
+ * all that they do. --old-waking takes out the rule against livelock. --no-size adds jobs with no
+ * size, and hosts with little RAM or disk. --rules shows that each rule is needed. */
 #include "simulator.h"
 
 #include <inttypes.h>
@@ -15,6 +17,8 @@
 
 static void show_jobs(const history *self)
 {
+    printf("RAM %" PRId64 ", disk %" PRId64 ", turn %" PRIu64 " s, ", (int64_t)self->ram_bytes,
+           (int64_t)self->disk_bytes, self->turn_ns / SECOND);
     printf("quota %" PRIu64 ", patience %" PRIu64 " ms, kept free %" PRIu64 ", outside",
            self->quota_bytes, self->patience_ns / MILLISECOND, self->kept.bytes);
     for (unsigned i = 0; i < self->card_count; i++)
@@ -23,14 +27,15 @@ static void show_jobs(const history *self)
         const job_script *script = &each->script;
         printf("\njob %td: %" PRIu64 "..%" PRId64
                ", gives way %d, priority %d, user %d, %u of cards %#x, ending %d, phase %d",
-               each - self->jobs, script->min_bytes, (int64_t)script->max_bytes, script->gives_way,
-               script->priority, (int)script->uid, script->need, script->cards, script->ending,
-               each->phase);
+               each - self->jobs, script->min_bytes,
+               (int64_t)(job_takes_turns(each) ? script->size_bytes : script->max_bytes),
+               script->gives_way, script->priority, (int)script->uid, script->need, script->cards,
+               script->ending, each->phase);
     }
     printf("\n");
 }
 
-static void tick(history *self)
+void history_tick(history *self)
 {
     /* While nothing happens, time passes in larger steps. */
     uint64_t elapsed_ns = self->now_ns - self->change_ns > SECOND ? 5 * TICK_NS : TICK_NS;
@@ -51,7 +56,7 @@ static void play(history *self)
 {
     history_make_up(self);
     while (!self->violation && has_work_left(self)) {
-        tick(self);
+        history_tick(self);
         if (self->now_ns - self->progress_ns > STARVATION_NS)
             self->violation = "a job that can fit never runs to its end";
     }
@@ -63,18 +68,22 @@ static void play(history *self)
 
 int main(int argc, char **argv)
 {
+    if (argc >= 2 && strcmp(argv[1], "--rules") == 0)
+        return !rules_are_all_needed(argc > 2);
     history options = {0};
     bool is_understood = argc >= 3;
     for (int i = 3; i < argc; i++) {
         bool *flag = strcmp(argv[i], "--trace") == 0        ? &options.is_traced
                      : strcmp(argv[i], "--old-waking") == 0 ? &options.wakes_by_old_rule
+                     : strcmp(argv[i], "--no-size") == 0    ? &options.has_no_sizes
                                                             : NULL;
         is_understood &= flag != NULL;
         if (flag)
             *flag = true;
     }
     if (!is_understood) {
-        fputs("Usage: simulator SEED COUNT [--trace] [--old-waking]\n", stderr);
+        fputs("Usage: simulator SEED COUNT [--trace] [--old-waking] [--no-size] | --rules\n",
+              stderr);
         return 2;
     }
     uint64_t first = strtoull(argv[1], NULL, 10);
@@ -82,16 +91,21 @@ int main(int argc, char **argv)
     uint64_t violations = 0;
     uint64_t swaps = 0;
     uint64_t fills = 0;
+    uint64_t refusals = 0;
+    uint64_t full_disks = 0;
     for (uint64_t seed = first; seed - first < count; seed++) {
         history each = options;
         each.seed = seed;
         play(&each);
         swaps += each.swaps;
         fills += each.fills;
+        refusals += each.refusals;
+        full_disks += each.full_disks;
         if (each.violation && ++violations <= MOST_SHOWN)
             printf("seed %" PRIu64 ": %s\n", seed, each.violation);
     }
-    printf("%" PRIu64 " histories, %" PRIu64 " swaps, %" PRIu64 " fills, %" PRIu64 " violations\n",
-           count, swaps, fills, violations);
+    printf("%" PRIu64 " histories, %" PRIu64 " swaps, %" PRIu64 " fills, %" PRIu64
+           " refusals, %" PRIu64 " full_disks, %" PRIu64 " violations\n",
+           count, swaps, fills, refusals, full_disks, violations);
     return violations > 0;
 }

@@ -4,10 +4,10 @@
 
 #include <stdlib.h>
 
-#define IDLE_NS SECOND
 #define BACK_OFF_NS (5 * SECOND)
 #define HINDRANCE_SHOWN_NS MINUTE
 #define MOVED_BYTES_PER_TICK UINT64_C(40)
+#define DISK_BYTES_PER_TICK UINT64_C(2)
 
 static void drop_request(job *who)
 {
@@ -20,7 +20,8 @@ void job_clear(job *who)
 {
     drop_request(who);
     free(who->lease);
-    *who = (job){.script = who->script, .phase = ENDED};
+    free(who->deferred);
+    *who = (job){.script = who->script, .phase = ENDED, .longest_wait_ns = who->longest_wait_ns};
 }
 
 static void set_use(job *who, uint64_t bytes)
@@ -58,9 +59,14 @@ static bool is_hung(const history *self, const job *who)
     return self->now_ns >= who->script.hang_ns && self->now_ns < who->script.thaw_ns;
 }
 
+static bool has_bursts(const job *who)
+{
+    return who->script.gives_way >= GIVES_WAY_WHEN_IDLE && who->script.burst_ns;
+}
+
 static bool is_busy(const job *who)
 {
-    return who->script.gives_way != GIVES_WAY_WHEN_IDLE || who->burst_left_ns > 0;
+    return !has_bursts(who) || who->burst_left_ns > 0 || who->deferred;
 }
 
 static bool is_growing(const job *who)
@@ -72,8 +78,15 @@ static bool is_growing(const job *who)
 static void resize_range(history *self, job *who)
 {
     const job_script *script = &who->script;
-    uint64_t bytes = CONTEXT + random_below(self, script->max_bytes - CONTEXT);
-    who->next_resize_ns = who->worked_ns + SECOND + random_below(self, 100) * TICK_NS;
+    uint64_t bytes = script->size_bytes ? turns_next_size(self, who)
+                                        : CONTEXT + random_below(self, script->max_bytes - CONTEXT);
+    who->next_resize_ns =
+        who->worked_ns +
+        (script->growth_steps ? TICK_NS : SECOND + random_below(self, 100) * TICK_NS);
+    if (script->size_bytes && bytes == who->resident_bytes)
+        return;
+    if (who->resident_bytes < bytes)
+        who->lease->clock.grew_ns = self->now_ns;
     note_event(self, who, "allocates or frees");
     if (bytes <= max_u64(who->resident_bytes, script->min_bytes))
         allocate(who, who->resident_bytes = bytes);
@@ -86,10 +99,13 @@ static void work(history *self, job *who, uint64_t elapsed_ns)
     who->worked_ns += elapsed_ns;
     if (who->script.ending == ENDS)
         self->progress_ns = self->now_ns;
-    if (who->script.gives_way == GIVES_WAY_WHEN_IDLE) {
+    who->wait_ns = 0;
+    who->paused_since_ns = self->now_ns;
+    if (has_bursts(who)) {
         who->burst_left_ns = sub_or_zero(who->burst_left_ns, elapsed_ns);
-        who->paused_since_ns = self->now_ns;
-        who->next_burst_ns = self->now_ns + random_below(self, who->script.pause_ns);
+        who->next_burst_ns =
+            self->now_ns + (who->script.is_punctual ? who->script.pause_ns
+                                                    : random_below(self, who->script.pause_ns));
     }
     if (who->worked_ns >= who->script.work_ns) {
         note_event(self, who, "ends");
@@ -109,17 +125,15 @@ static void follow_idleness(history *self, job *who)
     }
     if (who->phase != RUNNING)
         return;
-    bool is_idle = !is_busy(who) && self->now_ns >= who->paused_since_ns + IDLE_NS;
+    bool is_calling =
+        is_growing(who) && job_takes_turns(who) ? !leaves_out(self, HABIT_BLOCKED) : is_busy(who);
+    bool is_idle = !is_calling && self->now_ns >= who->paused_since_ns + who->idle_ns;
     if (is_idle == (lease->idle_since_ns != 0))
         return;
     lease->idle_since_ns = is_idle ? self->now_ns : 0;
-    lease->queued_ns = is_idle ? lease->queued_ns : self->now_ns;
+    lease->queued_ns =
+        is_idle || leaves_out(self, HABIT_NEW_ARRIVAL) ? lease->queued_ns : self->now_ns;
     note_event(self, who, is_idle ? "is idle" : "is busy");
-}
-
-static bool has_come(const history *self, uint64_t time_ns, uint64_t elapsed_ns)
-{
-    return time_ns <= self->now_ns && self->now_ns - time_ns < elapsed_ns;
 }
 
 void job_live(history *self, job *who, uint64_t elapsed_ns)
@@ -139,8 +153,13 @@ void job_live(history *self, job *who, uint64_t elapsed_ns)
         who->phase = QUEUED;
         who->request = request_for(self, who, script->min_bytes, self->now_ns);
         who->burst_left_ns = script->burst_ns;
+        who->idle_ns = IDLE_NS;
         note_event(self, who, "arrives");
+        if (job_takes_turns(who))
+            turns_arrive(self, who);
     }
+    who->wait_ns += is_busy(who) ? elapsed_ns : 0;
+    who->longest_wait_ns = max_u64(who->longest_wait_ns, who->wait_ns);
     if (who->request)
         who->request->heartbeat_ns = self->now_ns;
     if (who->phase == QUEUED)
@@ -150,6 +169,10 @@ void job_live(history *self, job *who, uint64_t elapsed_ns)
     if (self->now_ns - who->hindered_ns > HINDRANCE_SHOWN_NS)
         who->lease->hindrance = 0;
     follow_idleness(self, who);
+    if (job_takes_turns(who))
+        turns_keep_time(self, who,
+                        who->phase == RUNNING ? !who->lease->idle_since_ns : is_busy(who),
+                        elapsed_ns);
     if (who->phase == RUNNING && is_busy(who) && !is_growing(who))
         work(self, who, elapsed_ns);
 }
@@ -220,6 +243,7 @@ static void confirm_charge(history *self, job *who)
     } else {
         who->phase = MOVING_IN;
         who->has_woken = true;
+        who->is_blocked = false;
         note_move(self, who, "wakes");
     }
 }
@@ -272,7 +296,13 @@ static void wait_in_queue(history *self, job *who, const plan_entry *entry)
     const decision *answer = &entry->answer;
     if (answer->is_ready) {
         publish_charge(self, who, entry);
-    } else if (is_growing(who) && !answer->chosen) {
+    } else if (job_takes_turns(who)) {
+        if (is_growing(who) && turns_is_refused(self, who, answer)) {
+            check_refusal(self, who);
+            note_event(self, who, "runs out of memory");
+            job_clear(who);
+        }
+    } else if (is_growing(who) && !answer->chosen && !leaves_out(self, HABIT_RANGE_FAILS)) {
         drop_request(who);
         note_event(self, who, "is refused");
     } else if (!is_growing(who)) {
@@ -322,13 +352,33 @@ static void follow_target(history *self, job *who, const plan_entry *entry)
     plan_free(&own.plan);
 }
 
+/* What the jobs have on the host, once they have reached their targets. `mover` may be NULL. */
+static uint64_t host_bytes(const history *self, const job *mover)
+{
+    uint64_t bytes = 0;
+    for (const job *each = self->jobs; each < self->jobs + self->job_count; each++) {
+        for (unsigned i = 0; each->lease && lease_swaps(each->lease) && i < each->lease->count;
+             i++) {
+            bool moves = each == mover || each->phase == MOVING_OUT;
+            bytes +=
+                sub_or_zero(each->resident_bytes, min_u64(each->allocated_bytes[i],
+                                                          moves ? each->target_bytes[i] : NEVER));
+        }
+    }
+    return bytes;
+}
+
 /* False if it is stuck. */
 static bool can_move(history *self, job *who)
 {
-    if (self->now_ns >= who->script.stuck_until_ns ||
-        (who->script.sticks_when_out && who->phase == RUNNING))
+    bool is_full = host_bytes(self, who) > self->ram_bytes + self->disk_bytes;
+    if (!is_full && (self->now_ns >= who->script.stuck_until_ns ||
+                     (who->script.sticks_when_out && who->phase == RUNNING)))
         return true;
-    who->lease->hindrance = VRL_HINDRANCE_BUSY;
+    self->full_disks += is_full;
+    if (is_full) /* the room may come with any move */
+        note_event(self, who, "finds no room on the host");
+    who->lease->hindrance = is_full ? VRL_HINDRANCE_HOST_RAM : VRL_HINDRANCE_BUSY;
     who->lease->retry_ns = self->now_ns + BACK_OFF_NS;
     who->hindered_ns = self->now_ns;
     who->swaps = 0; /* it tries again after the back-off */
@@ -349,7 +399,13 @@ static void come_to_rest(history *self, job *who)
     who->phase = RUNNING;
     if (!can_move(self, who) || (who->rests_as_idle && is_busy(who)))
         return;
-    drop_request(who); /* a growth is asked for again after the wake */
+    if (job_takes_turns(who)) {
+        who->deferred = who->request;
+        who->request = NULL;
+        who->slept_since_ns = who->rests_as_idle ? self->now_ns : 0;
+        who->short_stays += !who->rests_as_idle && self->now_ns < who->woke_ns + SWITCH_NS;
+    }
+    drop_request(who); /* a range's growth is asked for again after the wake */
     who->must_wake = !who->rests_as_idle;
     begin_moving_out(who);
     note_swap(self, who);
@@ -365,13 +421,17 @@ static void note_targets(job *who, const plan_entry *held)
 static bool move(history *self, job *who)
 {
     bool is_there = true;
+    bool is_by_disk = host_bytes(self, NULL) > self->ram_bytes;
+    uint64_t step_bytes = is_by_disk ? DISK_BYTES_PER_TICK : MOVED_BYTES_PER_TICK;
+    if (is_by_disk) /* such a move takes longer than any settling */
+        self->event_ns = self->now_ns;
     for (unsigned i = 0; i < who->lease->count; i++) {
         uint64_t *bytes = &who->allocated_bytes[i];
         uint64_t before = *bytes;
         if (who->phase == MOVING_IN)
-            *bytes = min_u64(before + MOVED_BYTES_PER_TICK, who->resident_bytes);
+            *bytes = min_u64(before + step_bytes, who->resident_bytes);
         else
-            *bytes -= min_u64(sub_or_zero(before, who->target_bytes[i]), MOVED_BYTES_PER_TICK);
+            *bytes -= min_u64(sub_or_zero(before, who->target_bytes[i]), step_bytes);
         is_there &= *bytes == before;
     }
     restore_use(who);
@@ -388,8 +448,10 @@ static void move_out(history *self, job *who)
     publish_swapped(who, false);
     note_change(self, who, "is out");
     if (who->must_wake)
-        who->request =
-            request_for(self, who, lease_resident_bytes(lease, lease->cards), lease->queued_ns + 1);
+        who->request = request_for(self, who, lease_resident_bytes(lease, lease->cards),
+                                   job_takes_turns(who) ? self->now_ns : lease->queued_ns + 1);
+    if (who->slept_since_ns)
+        who->slept_since_ns = self->now_ns;
     who->must_wake = false;
 }
 
@@ -398,7 +460,15 @@ static void move_in(history *self, job *who)
     if (!move(self, who))
         return;
     who->phase = RUNNING;
-    who->paused_since_ns = self->now_ns;
+    who->paused_since_ns = who->woke_ns = self->now_ns;
+    if (job_takes_turns(who)) {
+        who->lease->clock.running_since_ns = self->now_ns;
+        if (!who->resident_bytes)
+            who->lease->clock.grew_ns = self->now_ns;
+        allocate(who, who->resident_bytes = max_u64(who->resident_bytes, CONTEXT));
+        who->request = who->deferred;
+        who->deferred = NULL;
+    }
     for (unsigned i = 0; lease_is_range(who->lease) && i < who->lease->count; i++)
         who->lease->cards[i].charge_bytes = who->script.min_bytes;
 }
@@ -431,6 +501,10 @@ static void follow_plan(history *self, job *who, const sighting *seen)
 {
     const plan_entry *held = sighting_find(seen, who->lease);
     const plan_entry *asked = sighting_find(seen, who->request);
+    if (held && job_takes_turns(who)) {
+        who->is_blocked = held->is_blocked;
+        who->has_used_turn = held->has_used_turn;
+    }
     if (who->is_pending) {
         settle_charge(self, who);
     } else if (who->phase == RUNNING && held && held->must_swap) {

@@ -30,6 +30,16 @@ static void choose_size(history *self, job_script *out)
     }
 }
 
+static void choose_no_size(history *self, job_script *out)
+{
+    out->gives_way = GIVES_WAY_IN_TURNS;
+    out->min_bytes = CONTEXT;
+    out->max_bytes = TOTAL;
+    out->size_bytes = one_in(self, 10) ? TOTAL - random_below(self, TOTAL - CAPACITY + 30)
+                                       : 50 + random_below(self, self->quota_bytes * 3 / 4);
+    out->growth_steps = (unsigned)random_below(self, 6);
+}
+
 static void choose_cards(history *self, job_script *out)
 {
     bool has_one = out->gives_way == GIVES_WAY_BY_SHRINKING || one_in(self, 2);
@@ -65,7 +75,10 @@ static void add_job(history *self, ending how)
 {
     job_script *out = &self->jobs[self->job_count++].script;
     out->ending = how;
-    choose_size(self, out);
+    if (self->has_no_sizes && one_in(self, 2))
+        choose_no_size(self, out);
+    else
+        choose_size(self, out);
     choose_cards(self, out);
     out->priority = how == ENDS && one_in(self, 3) ? 1 + (int32_t)random_below(self, 2) : 0;
     out->uid = (int64_t)random_below(self, USERS);
@@ -75,14 +88,35 @@ static void add_job(history *self, ending how)
                                                     : seconds(self, 2, 20);
     out->burst_ns = one_in(self, 2) ? TICK_NS * 5 : seconds(self, 1, 8);
     out->pause_ns = seconds(self, 2, 20);
+    if (out->gives_way == GIVES_WAY_IN_TURNS && !one_in(self, 3))
+        out->burst_ns = 0;
     out->lateness = 1 + (unsigned)random_below(self, 5);
     choose_fault(self, out);
 }
 
-void history_make_up(history *self)
+void history_begin(history *self)
 {
     self->random = self->seed * UINT64_C(0x9E3779B97F4A7C15);
     self->now_ns = self->event_ns = self->progress_ns = HOUR;
+    self->card_count = 1;
+    self->quota_bytes = CAPACITY;
+    self->ram_bytes = self->disk_bytes = VRL_MAX_BYTES;
+}
+
+static void choose_host(history *self)
+{
+    self->turn_ns = seconds(self, 10, 40);
+    if (one_in(self, 3))
+        self->ram_bytes = random_below(self, 2 * CAPACITY);
+    if (one_in(self, 2))
+        self->disk_bytes = random_below(self, CAPACITY);
+}
+
+void history_make_up(history *self)
+{
+    history_begin(self);
+    if (self->has_no_sizes)
+        choose_host(self);
     self->card_count = one_in(self, 2) ? 1 : 1 + (unsigned)random_below(self, MOST_CARDS);
     self->quota_bytes = one_in(self, 4) ? CAPACITY * 6 / 10 : CAPACITY;
     self->patience_ns = one_in(self, 6) ? 0 : seconds(self, 5, 30);

@@ -8,12 +8,26 @@ from harness import HANG_SECONDS, IS_SANITIZED, PROGRAMS, output_of
 COUNT = int(os.environ.get("SIMULATOR_HISTORIES", 500 if IS_SANITIZED else 3000))
 
 
+def play(count, *options):
+    words = output_of(PROGRAMS / "simulator", "1", str(count), *options).replace(",", "").split()
+    counts = dict(zip(words[1::2], map(int, words[::2]), strict=True))
+    assert (counts["histories"], counts["violations"]) == (count, 0)
+    assert min(counts["swaps"], counts["fills"]) > count
+    return counts
+
+
 def test_no_history_overcommits_starves_or_keeps_moving():
-    histories, _, swaps, _, fills, _, violations, _ = output_of(
-        PROGRAMS / "simulator", "1", str(COUNT)
-    ).split()
-    assert (int(histories), int(violations)) == (COUNT, 0)
-    assert min(int(swaps), int(fills)) > COUNT
+    play(COUNT)
+
+
+def test_nor_does_one_with_jobs_of_no_size_and_a_small_host():
+    counts = play(COUNT // 2, "--no-size")
+    assert counts["refusals"] and counts["full_disks"]
+
+
+def test_each_rule_has_a_history_that_goes_badly_without_it():
+    lines = output_of(PROGRAMS / "simulator", "--rules").splitlines()
+    assert len(lines) == 15 and all(each.endswith("well with it, badly without") for each in lines)
 
 
 def test_it_finds_the_livelock_when_the_rule_against_it_is_taken_out():

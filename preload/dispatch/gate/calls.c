@@ -1,6 +1,7 @@
 /* What each of the driver's calls means for parking. */
 #include "entries.h"
 #include "hooks/hooks.h"
+#include "park/caches.h"
 #include "park/pools.h"
 #include "park/thread.h"
 #include "peer_copies.h"
@@ -108,6 +109,7 @@ static cu_result end_context(driver_call *call)
 static cu_result begin_capture(driver_call *call)
 {
     cu_stream stream = (cu_stream)call->words[0];
+    caches_note_capture();
     if (!captures_add(stream))
         return CU_E_OUT_OF_MEMORY;
     cu_result result = call_forward(call);

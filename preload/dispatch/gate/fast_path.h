@@ -26,6 +26,7 @@ typedef struct gate_thread {
     /* A call from within a call, as from a profiler's callback, is inside already. */
     unsigned depth;
     bool has_sought_flag;
+    bool is_ignored;
     int cancel_state;  /* from before its wait for room */
     inside_flag *flag; /* NULL: it uses a shared counter */
 } gate_thread;

@@ -18,6 +18,7 @@
 #define POLL_NS (20 * MICROSECOND)
 /* A thread that takes longer misses its step. */
 #define STEP_PATIENCE_NS (50 * MILLISECOND)
+#define LONG_SYNC_NS (50 * MILLISECOND)
 
 gate_shared gate;
 _Thread_local gate_thread this_thread_gate __attribute__((tls_model("initial-exec")));
@@ -28,6 +29,11 @@ static pthread_key_t flag_key;
 static atomic_uint calls_without_flag;
 static atomic_uint blocked_calls;
 static atomic_uint calls_waiting_for_room;
+/* The waits for the card that have begun, and that have ended. */
+static struct {
+    _Alignas(64) atomic_uint begun;
+    atomic_uint ended;
+} syncs;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -140,7 +146,7 @@ void gate_enter_for_stream(call_kind kind, cu_stream stream)
         if (wait_to_pass(kind, stream))
             break;
     }
-    if (kind == CALL_WORK && !gate.has_worked)
+    if (kind == CALL_WORK && !gate.has_worked && !this_thread_gate.is_ignored)
         gate.has_worked = true;
 }
 
@@ -159,7 +165,8 @@ void gate_leave(void)
 void parking_begin_wait(void)
 {
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &this_thread_gate.cancel_state);
-    calls_waiting_for_room++;
+    if (calls_waiting_for_room++ == 0)
+        control_thread_wake();
     gate_leave();
 }
 
@@ -170,6 +177,21 @@ bool parking_end_wait(void)
     calls_waiting_for_room--;
     pthread_setcancelstate(this_thread_gate.cancel_state, &this_thread_gate.cancel_state);
     return is_held_back;
+}
+
+void parking_begin_sync(void)
+{
+    atomic_fetch_add_explicit(&syncs.begun, 1, memory_order_relaxed);
+}
+
+void parking_end_sync(void)
+{
+    atomic_fetch_add_explicit(&syncs.ended, 1, memory_order_relaxed);
+}
+
+void gate_ignore_this_thread(void)
+{
+    this_thread_gate.is_ignored = true;
 }
 
 void gate_enable_fast_path(void)
@@ -231,9 +253,30 @@ bool gate_drain(uint64_t deadline_ns)
     }
 }
 
+/* Whether one that was under way a while ago still is. */
+static bool has_long_sync(void)
+{
+    static unsigned earlier_begun;
+    static uint64_t earlier_ns;
+    if (clock_now_ns() - earlier_ns < LONG_SYNC_NS)
+        return false;
+    bool has_one = (int)(earlier_begun - syncs.ended) > 0;
+    earlier_begun = syncs.begun;
+    earlier_ns = clock_now_ns();
+    return has_one;
+}
+
 bool gate_take_work(void)
 {
-    return atomic_exchange(&gate.has_worked, false) || calls_waiting_for_room > 0;
+    static bool was_working;
+    bool goes_on = gate.state == GATE_OPEN && (has_long_sync() || (was_working && is_any_inside()));
+    was_working = atomic_exchange(&gate.has_worked, false) || calls_waiting_for_room > 0 || goes_on;
+    return was_working;
+}
+
+bool gate_is_waiting_for_room(void)
+{
+    return calls_waiting_for_room > 0;
 }
 
 bool gate_is_blocking(void)
@@ -254,5 +297,6 @@ void gate_reset_in_child(void)
         each->is_inside = each->is_taken = false;
     calls_without_flag = this_thread_gate.depth > 0;
     blocked_calls = calls_waiting_for_room = held_calls = 0;
+    syncs.ended = syncs.begun;
     step.number = 0;
 }

@@ -25,6 +25,9 @@ void gate_enter(call_kind kind);
 void gate_enter_for_stream(call_kind kind, cu_stream stream); /* NULL: it has none */
 void gate_leave(void);
 
+/* Its calls no longer count as the program's work. */
+void gate_ignore_this_thread(void);
+
 static inline bool gate_holds_all(gate_state state)
 {
     return state == GATE_STEPPING || state == GATE_SHUT;
@@ -45,10 +48,12 @@ bool gate_step(uint64_t after_ns);
 /* In those two states: false if some call is still under way at the deadline. */
 bool gate_drain(uint64_t deadline_ns);
 
-/* Whether there has been work since the last time that this was asked. Waiting for room is work. */
+/* Whether there has been work since the last time that this was asked. Waiting for room is work,
+ * and so is a call or a wait for the card that goes on and on. */
 bool gate_take_work(void);
 /* Whether a call waits, at the gate or for room. */
 bool gate_is_blocking(void);
+bool gate_is_waiting_for_room(void);
 
 void gate_reset_in_child(void);
 

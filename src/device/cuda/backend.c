@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #define NO_ORDINAL (-1)
+#define LANE_BYTES_PER_SECOND UINT64_C(125000000) /* in the first generation */
 
 vrl_status cuda_start(cuda_device *self)
 {
@@ -72,6 +73,21 @@ static vrl_status cuda_list_processes(vrl_device *device, device_processes *out)
     if (!self->monitor)
         return FAIL(VRL_E_UNSUPPORTED, "processes are unknown without " NVML_LIBRARY);
     return card_processes(self->nvml, self->monitor, true, out);
+}
+
+/* About half of PCIe's nominal rate. A card on NVLink to its host reports a single lane. */
+static uint64_t cuda_link_bytes_per_second(vrl_device *device)
+{
+    const cuda_device *self = as_cuda(device);
+    unsigned generation = 0;
+    unsigned lanes = 0;
+    if (self->monitor) {
+        (void)NVML_RESULT(self->nvml, nvmlDeviceGetMaxPcieLinkGeneration, self->monitor,
+                          &generation);
+        (void)NVML_RESULT(self->nvml, nvmlDeviceGetCurrPcieLinkWidth, self->monitor, &lanes);
+    }
+    return generation && lanes > 1 ? (LANE_BYTES_PER_SECOND << min_u64(generation - 1, 8)) * lanes
+                                   : 0;
 }
 
 static cu_segment_options segment_options(const cuda_device *self)
@@ -240,6 +256,7 @@ static void cuda_close(vrl_device *device)
 static const device_ops cuda_ops = {
     .free_bytes = cuda_free_bytes,
     .list_processes = cuda_list_processes,
+    .link_bytes_per_second = cuda_link_bytes_per_second,
     .granularity = cuda_granularity,
     .reserve = cuda_reserve,
     .unreserve = cuda_unreserve,

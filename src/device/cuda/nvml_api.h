@@ -96,6 +96,8 @@ typedef ml_result (*ml_private_list)(ml_device, unsigned *, void *);
     X(nvmlDeviceGetHandleByUUID, (const char *, ml_device *)) \
     X(nvmlDeviceGetUUID, (ml_device, char *, unsigned)) \
     X(nvmlDeviceGetName, (ml_device, char *, unsigned)) \
+    X(nvmlDeviceGetMaxPcieLinkGeneration, (ml_device, unsigned *)) \
+    X(nvmlDeviceGetCurrPcieLinkWidth, (ml_device, unsigned *)) \
     X(nvmlDeviceGetMigMode, (ml_device, unsigned *, unsigned *))
 /* clang-format on */
 

@@ -183,6 +183,14 @@ static vrl_lease_id next_id(vrl_ledger *ledger)
     return lease_id_from(bits);
 }
 
+void charge_choose_id(charge_op *self)
+{
+    for (lease_rank *rank = &self->request.record->rank; rank->id == 0;) {
+        vrl_lease_id id = next_id(self->view.ledger);
+        rank->id = reading_has_id(&self->view, id) ? 0 : id;
+    }
+}
+
 /* A refusal stands unless a rival's pending charge may have caused it. Those are settled or lapse
  * within PENDING_NS, so the retries end even among rivals that never pause. What counts is when we
  * looked, since we may have been held up after that. */
@@ -203,10 +211,8 @@ vrl_status charge_attempt(charge_op *self)
     uint64_t began_ns = clock_now_ns();
     for (unsigned attempt = 0;; attempt++) {
         vrl_status status = reading_take(&self->view, depth_for_looking(self));
-        while (status == VRL_OK && request->rank.id == 0) {
-            vrl_lease_id id = next_id(self->view.ledger);
-            request->rank.id = reading_has_id(&self->view, id) ? 0 : id;
-        }
+        if (status == VRL_OK)
+            charge_choose_id(self);
         if (self->method->update_want)
             self->method->update_want(self);
         if (status == VRL_OK)

@@ -12,7 +12,7 @@
 typedef enum charge_mode {
     CHARGE_AT_ONCE,      /* for a holder, which could deadlock in the queue: it skips that */
     CHARGE_IF_READY,     /* in its turn, without waiting */
-    CHARGE_WHILE_CHOSEN, /* it waits only while others are giving way to it */
+    CHARGE_WHILE_CHOSEN, /* it waits only while others are giving way to it, or for a turn */
     CHARGE_IN_QUEUE
 } charge_mode;
 
@@ -45,17 +45,19 @@ struct charge_op {
     charge_mode mode;
     wait_hooks hooks;
     const charge_method *method;
-    void *context; /* the method's */
+    void *context;              /* the method's */
+    uint64_t hopeless_grace_ns; /* how long it goes on waiting for a turn that would not help */
 
     /* Of the latest look. `answer.kept_for` lasts until the next. */
     decision answer;
     uint64_t target_bytes[MAX_CARDS]; /* for each of the request's cards */
     bool is_granted;
 
-    uint64_t chosen_ns;   /* of the latest look that had it chosen, or 0 */
-    lease_record *before; /* the lease, while its charge is pending */
-    bool was_removed;     /* the record or the folder, while that was written */
-    unsigned removals;    /* looks in a row whose request was deleted as it was written */
+    uint64_t chosen_ns;         /* of the latest look that had it chosen, or 0 */
+    uint64_t hopeless_since_ns; /* or 0 */
+    lease_record *before;       /* the lease, while its charge is pending */
+    bool was_removed;           /* the record or the folder, while that was written */
+    unsigned removals;          /* looks in a row whose request was deleted as it was written */
 };
 
 /* Takes over `request`. With no id yet, it gets one. Call charge_end() in any case.
@@ -83,6 +85,8 @@ void charge_end(charge_op *self);
 /* Inside this folder. One look, with no change to the queue: a refusal is VRL_OK. */
 vrl_status charge_attempt(charge_op *self);
 extern const charge_method charge_in_record;
+/* Gives a first request an id that no record in the reading has. */
+void charge_choose_id(charge_op *self);
 /* Undoes a first grant. */
 void charge_revoke(charge_op *self);
 

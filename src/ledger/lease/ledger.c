@@ -89,7 +89,9 @@ void ledger_enter_job(vrl_ledger *self, unsigned index, const job_link *job)
     if (!held || !job_is_in_folder(job, self->marks.folder.fd))
         return;
     self->is_in_range |= lease_is_range(job->record);
-    enter_lease(self, index, job->record->rank.id, card_size_bytes(held));
+    /* Promises add up to no more than the capacity, also inside a job that may itself pass it. */
+    enter_lease(self, index, job->record->rank.id,
+                lease_takes_turns(job->record) ? held->quota_bytes : card_size_bytes(held));
 }
 
 /* Its lease need not exist yet: the preload takes it before the card is used. */

@@ -18,6 +18,7 @@ typedef struct member {
      * this process has noted. They spare most allocations a look at the peak. */
     uint64_t checked_total_bytes[MAX_CARDS];
     uint64_t noted_peak_bytes[MAX_CARDS];
+    uint64_t refused_ns; /* when an allocation last proved hopeless, or 0 */
     uint32_t listed_pid; /* as the driver lists it, or 0 */
     device_list devices; /* a range, and a lease that is taken again, must see outside use */
 } member;
@@ -55,7 +56,7 @@ typedef struct range_reach {
 range_reach member_reach(member *self, unsigned card);
 
 /* For a range: adds to this process's charge, if `kept_bytes` more would fit too. With `hooks` it
- * waits while others give way. */
+ * waits while others give way, and in a job with no size for as long as it could ever fit. */
 bool member_grow(member *self, unsigned card, uint64_t more_bytes, uint64_t kept_bytes,
                  const wait_hooks *hooks);
 

@@ -15,6 +15,9 @@
 #define GIVING_WAY_REST_NS (10 * SECOND)
 #define GIVING_WAY_NS_PER_GIB SECOND
 
+/* Allocators probe, so after one hopeless wait the next are refused at once for this long. */
+#define STAYS_HOPELESS_NS (30 * SECOND)
+
 typedef struct growth {
     member *member;
     unsigned card;
@@ -104,6 +107,8 @@ static bool is_heeded(const member *self)
 
 static uint64_t giving_way_timeout_ns(const member *self, unsigned card)
 {
+    if (lease_takes_turns(self->job->record))
+        return VRL_WAIT_FOREVER;
     return GIVING_WAY_REST_NS +
            self->job->record->cards[card].capacity_bytes / GIB * GIVING_WAY_NS_PER_GIB;
 }
@@ -123,7 +128,12 @@ bool member_grow(member *self, unsigned card, uint64_t more_bytes, uint64_t kept
     more.method = &in_use;
     more.context = &own;
     more.hooks = hooks ? *hooks : (wait_hooks){0};
+    bool was_refused = self->refused_ns && clock_now_ns() - self->refused_ns < STAYS_HOPELESS_NS;
+    more.hopeless_grace_ns = was_refused ? 0 : CROWDED_GRACE_NS;
     vrl_status status = lease_charge(&more, giving_way_timeout_ns(self, card));
+    if (hooks && status != VRL_OK && more.answer.is_hopeless && !was_refused &&
+        !more.answer.figures.can_never_fit)
+        self->refused_ns = clock_now_ns();
     charge_end(&more);
     return status == VRL_OK;
 }
@@ -215,7 +225,8 @@ static void end_swapping(lease_file *lease)
         is_partly_out |= own->cards[i].swapped_bytes > 0;
     if (!is_partly_out) {
         lease_drop_wake_charge(own);
-        own->gives_way = GIVES_WAY_NEVER;
+        if (!lease_takes_turns(own)) /* such a job's allocations still wait their turn */
+            own->gives_way = GIVES_WAY_NEVER;
     }
     own->idle_since_ns = 0;
     (void)lease_file_store(lease);

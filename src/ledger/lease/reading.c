@@ -194,15 +194,12 @@ static vrl_status make_plan(const policy_snapshot *in, lease_plan *out)
     return policy_plan(in, out) == VRL_OK ? VRL_OK : FAIL_HOST_OOM();
 }
 
-/* Returns whether it read any. A request does not depend on those behind it. */
+/* Returns whether it read any. */
 static bool read_waiters(scan *records, const policy_snapshot *in, const lease_plan *draft,
                          size_t most)
 {
-    const lease_record *request = in->request_skips_queue ? NULL : in->request;
     size_t count = 0;
     for (size_t i = 0; i < in->waiter_count && count < most; i++) {
-        if (request && rank_compare(&in->waiters[i].name.rank, &request->rank) > 0)
-            break;
         if (draft->waiters[i].must_be_read) {
             scan_waiter(records, i);
             count++;
@@ -234,6 +231,10 @@ vrl_status reading_plan_holder(ledger_reading *self, const lease_rank *holder, h
         if (rank_compare(&in.holders[i]->rank, holder) != 0)
             continue;
         out->must_swap = entry->must_swap;
+        out->must_drop = entry->must_drop;
+        out->awaits_caches = entry->awaits_caches;
+        out->is_blocked = entry->is_blocked;
+        out->has_used_turn = entry->has_used_turn;
         out->is_wake_chosen = entry->chosen_request;
         for (unsigned card = 0; card < entry->count; card++) {
             out->target_bytes[card] = entry->cards[card].target_bytes;

@@ -43,7 +43,11 @@ vrl_status reading_plan(ledger_reading *self, const policy_snapshot *in, lease_p
 typedef struct holder_plan {
     uint64_t target_bytes[MAX_CARDS];
     uint64_t fill_bytes[MAX_CARDS];
-    bool must_swap;
+    bool must_swap; /* these five are as in plan_entry */
+    bool must_drop;
+    bool awaits_caches;
+    bool is_blocked;
+    bool has_used_turn;
     bool is_wake_chosen;
 } holder_plan;
 

@@ -93,6 +93,17 @@ static void explain_keep_free(const lease_record *request, keep_free kept, bool 
                 SIZE_TEXT(kept.bytes), user);
 }
 
+/* A waiter, or a job with no size. */
+static void name_earlier(const ledger_reading *view, const lease_card *card,
+                         const lease_record *who, bool names_users, char *out)
+{
+    const lease_card *its = lease_find_card(who, card->key);
+    uint64_t bytes = its && lease_takes_turns(who)
+                         ? max_u64(its->want_bytes, lease_resident_bytes(who, its))
+                         : lease_name_of(who, true).bytes;
+    name_lease(who, bytes, view->scan.now_ns, names_users, out);
+}
+
 static void explain_obstacle(const ledger_reading *view, const lease_record *request,
                              const decision *result, bool names_users, char *out)
 {
@@ -105,10 +116,19 @@ static void explain_obstacle(const ledger_reading *view, const lease_record *req
                     SIZE_TEXT(card->quota_bytes));
     } else if (figures->obstacle == VRL_OBSTACLE_DRIVER) {
         text_append(out, EXPLANATION_BYTES, "that card does not answer");
+    } else if (figures->obstacle == VRL_OBSTACLE_LOAD) {
+        text_append(out, EXPLANATION_BYTES,
+                    "no job begins there while so many are paused or still growing");
+    } else if (figures->obstacle == VRL_OBSTACLE_TURN) {
+        name_earlier(view, card, result->kept_for, names_users, out);
+        text_append(out, EXPLANATION_BYTES, " has the turn");
+    } else if (figures->obstacle == VRL_OBSTACLE_HOST_RAM) {
+        text_append(out, EXPLANATION_BYTES, "host RAM is too small for turns, so it waits for ");
+        name_earlier(view, card, result->kept_for, names_users, out);
     } else if (figures->obstacle == VRL_OBSTACLE_QUEUE && result->kept_for) {
-        text_append(out, EXPLANATION_BYTES, "the room is kept for the earlier waiter ");
-        name_lease(result->kept_for, lease_name_of(result->kept_for, true).bytes, view->scan.now_ns,
-                   names_users, out);
+        text_append(out, EXPLANATION_BYTES, "the room is kept for the earlier %s ",
+                    lease_takes_turns(result->kept_for) ? "job" : "waiter");
+        name_earlier(view, card, result->kept_for, names_users, out);
     } else {
         text_append(out, EXPLANATION_BYTES, "%s of the capacity of %s is reserved",
                     SIZE_TEXT(figures->reserved_bytes), SIZE_TEXT(figures->capacity_bytes));
@@ -136,9 +156,28 @@ void explain(const ledger_reading *view, const lease_record *request, const deci
     text_append(raw, sizeof raw, "%s was asked of %.13s, but ",
                 SIZE_TEXT(result->figures.budget_bytes), card->uuid);
     explain_obstacle(view, request, result, names_users, raw);
-    if (!result->figures.can_never_fit)
+    vrl_obstacle obstacle = result->figures.obstacle;
+    if (!result->figures.can_never_fit && obstacle != VRL_OBSTACLE_TURN &&
+        obstacle != VRL_OBSTACLE_HOST_RAM)
         name_largest_holders(view, request, card->key, names_users, raw);
     text_for_terminal(raw, out, EXPLANATION_BYTES);
+}
+
+vrl_status explain_holder(ledger_reading *view, const lease_rank *holder, decision *out_answer,
+                          char out[EXPLANATION_BYTES])
+{
+    *out_answer = (decision){0};
+    *out = '\0';
+    const lease_plan *planned;
+    vrl_status status = reading_whole_plan(view, &planned);
+    for (size_t i = 0; status == VRL_OK && i < view->scan.holders.count; i++) {
+        const plan_entry *request = planned->holders[i].awaited_request;
+        if (request && rank_compare(&planned->holders[i].record->rank, holder) == 0) {
+            *out_answer = request->answer;
+            explain(view, request->record, out_answer, true, out);
+        }
+    }
+    return status;
 }
 
 static vrl_status fail_with_figures(vrl_status status, const char *heading,

@@ -17,4 +17,9 @@ vrl_status explain_refusal(const ledger_reading *view, const lease_record *reque
 vrl_status explain_timeout(const ledger_reading *view, const lease_record *request,
                            const decision *result);
 
+/* The answer and the reason for the request that a holder's program waits for. With none, the
+ * answer is zero and `out` is empty. */
+vrl_status explain_holder(ledger_reading *view, const lease_rank *holder, decision *out_answer,
+                          char out[EXPLANATION_BYTES]);
+
 #endif

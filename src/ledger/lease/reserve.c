@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ledger/lease/held.h"
+#include "ledger/policy/placement.h"
+#include "ledger/store/folder.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -25,7 +27,7 @@ uint64_t own_pid_namespace(void)
 static vrl_status check_options(const vrl_ledger *ledger, const lease_options *asked)
 {
     const vrl_request *request = &asked->request;
-    for (unsigned i = 0; i < ledger->count; i++) {
+    for (unsigned i = 0; i < ledger->count && asked->gives_way != GIVES_WAY_IN_TURNS; i++) {
         vrl_status status = lease_check_budget(asked->min_bytes[i]);
         if (status != VRL_OK)
             return status;
@@ -64,6 +66,7 @@ lease_record *ledger_make_request(const vrl_ledger *ledger, const lease_options 
     request->flags = asked->lease_flags | (given->flags & VRL_REQUEST_SERVICE ? LEASE_SERVICE : 0);
     request->flags |= ledger->has_no_device ? LEASE_HAS_NO_DEVICE : 0;
     request->gives_way = asked->gives_way;
+    request->clock = asked->clock;
     request->step_bytes = given->step_bytes;
     request->pid = request->owner_pid = (uint64_t)getpid();
     request->pid_namespace = own_pid_namespace();
@@ -83,6 +86,51 @@ lease_record *ledger_make_request(const vrl_ledger *ledger, const lease_options 
         request->flags |= ledger->drivers[i] ? LEASE_WATCHES_DRIVER : 0;
     }
     return request;
+}
+
+/* It is promised nothing, and asks for a context's room when it first wants the card. */
+static void begin_with_nothing(lease_record *own, const ledger_reading *view)
+{
+    uint64_t min_bytes = ESTIMATED_FIXED_BYTES;
+    for (unsigned i = 0; i < own->count; i++)
+        min_bytes = min_u64(min_bytes, own->cards[i].quota_bytes / 2);
+    for (lease_card *card = own->cards; card < own->cards + own->count; card++) {
+        card->min_bytes = card->charge_bytes = max_u64(min_bytes, 1);
+        card->max_bytes = max_u64(card->total_bytes, 2);
+        card->fixed_bytes = card->want_bytes = 0;
+        card->outside_bytes = reading_outside_bytes(view, card->key);
+    }
+    own->state = LEASE_SWAPPED;
+    own->heartbeat_ns = own->idle_since_ns = clock_now_ns();
+    lease_start_term(own);
+}
+
+/* The folder's lock only spreads jobs that start together over the cards. */
+static vrl_status enter_without_charge(charge_op *first)
+{
+    ledger_reading *view = &first->view;
+    vrl_status status = reading_take(view, SCAN_RECORDS);
+    if (status != VRL_OK)
+        return status;
+    folder_lock(view->folder_fd);
+    status = reading_refresh(view, SCAN_RECORDS);
+    charge_choose_id(first);
+    policy_snapshot in = reading_snapshot(view);
+    const lease_record *request = first->request.record;
+    lease_record *own = status == VRL_OK ? lease_copy(request, policy_place(&in, request)) : NULL;
+    if (own) {
+        begin_with_nothing(own, view);
+        *first->lease = lease_file_make(own, ROLE_OWNER);
+        status = lease_file_publish(first->lease, view->folder_fd);
+    } else if (status == VRL_OK) {
+        status = FAIL_HOST_OOM();
+    }
+    folder_unlock(view->folder_fd);
+    if (own && status != VRL_OK)
+        lease_file_withdraw(first->lease, view->ledger->folder);
+    if (status == VRL_OK)
+        lease_set_marks(view->ledger, first->lease, 0);
+    return status;
 }
 
 static vrl_status keep(vrl_ledger *ledger, charge_op *granted, vrl_lease_id *out_id)
@@ -112,7 +160,8 @@ vrl_status ledger_reserve(vrl_ledger *ledger, const lease_options *asked, vrl_le
     charge_op first =
         charge_make(ledger, &lease, request, asked->waits ? CHARGE_IN_QUEUE : CHARGE_IF_READY);
     first.hooks = asked->hooks;
-    status = lease_charge(&first, asked->timeout_ns);
+    status = lease_takes_turns(request) ? enter_without_charge(&first)
+                                        : lease_charge(&first, asked->timeout_ns);
     if (status == VRL_OK)
         status = keep(ledger, &first, out_id);
     charge_end(&first);

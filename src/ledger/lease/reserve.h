@@ -8,8 +8,9 @@ typedef struct lease_options {
     vrl_request request;           /* its budget and its callback are not read */
     uint64_t min_bytes[MAX_CARDS]; /* for each of the ledger's cards */
     bool has_no_limit;             /* else its max is the request's ceiling, or its min */
-    gives_way gives_way;
-    unsigned need; /* how many of the cards to take */
+    gives_way gives_way;           /* in turns, it needs no sizes and never waits */
+    turn_clock clock;              /* likewise */
+    unsigned need;                 /* how many of the cards to take */
     uint64_t lease_flags;
     uint64_t arrival_ns; /* 0: now */
     vrl_lease_id id;     /* 0: a new one */

@@ -88,6 +88,9 @@ static bool awaits_lost_record(const charge_op *self)
 
 static bool may_wait(const charge_op *self)
 {
+    if (self->mode == CHARGE_WHILE_CHOSEN && self->answer.may_wait)
+        return !self->hopeless_since_ns ||
+               self->view.scan.now_ns - self->hopeless_since_ns < self->hopeless_grace_ns;
     if (self->mode == CHARGE_WHILE_CHOSEN)
         return self->answer.chosen || self->answer.awaits_overdue || awaits_lost_record(self);
     return self->mode == CHARGE_IN_QUEUE && !self->answer.figures.can_never_fit;
@@ -112,6 +115,8 @@ static vrl_status attempt_or_refuse(charge_op *self)
     vrl_status status = charge_attempt(self);
     if (self->answer.chosen)
         self->chosen_ns = self->view.scan.now_ns;
+    if (!self->answer.is_hopeless || !self->hopeless_since_ns)
+        self->hopeless_since_ns = self->answer.is_hopeless ? self->view.scan.now_ns : 0;
     return status != VRL_OK || self->is_granted || may_wait(self)
                ? status
                : explain_refusal(&self->view, self->request.record, &self->answer);

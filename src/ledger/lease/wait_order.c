@@ -16,7 +16,7 @@ static bool may_pass(const lease_record *leader, const lease_record *self)
 /* Whether `leader`, ranked ahead, can start whenever `self` could. */
 static bool always_goes_first(const lease_record *leader, const lease_record *self)
 {
-    if (may_pass(leader, self) || leader->need > self->need ||
+    if (may_pass(leader, self) || lease_takes_turns(leader) || leader->need > self->need ||
         leader->flags & LEASE_WATCHES_DRIVER & ~self->flags ||
         self->flags & LEASE_HAS_NO_DEVICE & ~leader->flags)
         return false;

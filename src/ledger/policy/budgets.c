@@ -38,6 +38,15 @@ uint64_t planner_room_bytes(const planner *self, const plan_card *card)
                    snapshot_left_bytes(self->in, card->entry->record, card->card));
 }
 
+uint64_t planner_left_bytes(const planner *self, const plan_card *card)
+{
+    for (size_t i = 0; i < self->in->outside_count; i++)
+        if (self->in->outside[i].key == card->card->key &&
+            self->in->outside[i].bytes != OUTSIDE_UNKNOWN)
+            return snapshot_left_bytes(self->in, card->entry->record, card->card);
+    return NO_LIMIT;
+}
+
 /* Which part of what the others hold is in a range's way. */
 typedef enum horizon {
     HORIZON_NOW,     /* all of it, and what they were chosen for */
@@ -52,9 +61,9 @@ static uint64_t taken_bytes(const plan_card *range, unsigned kind, horizon when)
         return outer->lasting_bytes - range->lasting_bytes;
     uint64_t now_bytes = outer->claimed_bytes - range->claimed_bytes +
                          sub_or_zero(outer->chosen_bytes, range->growth_bytes);
-    uint64_t planned_bytes =
-        sub_or_zero(outer->kept_bytes + outer->firm_bytes + outer->yielding_bytes,
-                    range->kept_bytes + range->growth_bytes);
+    uint64_t planned_bytes = sub_or_zero(outer->kept_bytes + outer->firm_bytes +
+                                             outer->yielding_bytes + outer->turn_bytes,
+                                         range->kept_bytes + range->growth_bytes);
     return when == HORIZON_NOW ? now_bytes : min_u64(now_bytes, planned_bytes);
 }
 

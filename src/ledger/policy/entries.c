@@ -102,7 +102,10 @@ static void add_holder(planner *self, plan_entry *entry, const lease_record *rec
                                             record->state == LEASE_RESIDENT &&
                                             lease_is_granted(record) && is_trusted,
                           .gives_remainder = lease_has_remainder(record) && is_trusted};
-    entry->rank.arrival_ns = max_u64(record->rank.arrival_ns, record->queued_ns);
+    /* A pause for a turn does not change a job's rank. */
+    entry->rank.arrival_ns =
+        max_u64(record->rank.arrival_ns,
+                lease_takes_turns(record) ? record->clock.woke_ns : record->queued_ns);
     add_cards(self, entry, record->cards, record->count);
     EACH_CARD (each, entry)
         set_aside(self, each);
@@ -135,14 +138,32 @@ static plan_entry *find_job(const entry_list *jobs, const plan_entry *waiter)
     return found ? *found : NULL;
 }
 
+/* A thread that waits at a shut gate has no heartbeat. Its job's owner shows that it is at work. */
+static bool is_heard(const planner *self, const plan_entry *request)
+{
+    const lease_record *job = request->holder->record;
+    return request == self->out.request || !lease_is_silent(request->record, self->in->now_ns) ||
+           (lease_takes_turns(job) && !lease_is_silent(job, self->in->now_ns) &&
+            !job->idle_since_ns);
+}
+
 static void add_request(planner *self, plan_entry *entry, const lease_record *record)
 {
     entry->record = record;
     add_cards(self, entry, record->cards, record->count);
     plan_entry *holder = entry->holder;
-    if (!holder || (entry != self->out.request && lease_is_silent(record, self->in->now_ns)))
+    if (holder && holder->turns)
+        entry->answer.figures.obstacle = VRL_OBSTACLE_STOPPED; /* unless it is answered */
+    if (!holder || !is_heard(self, entry))
         return;
+    if (holder->turns) {
+        if (entry != self->out.request || !self->in->request_skips_queue)
+            turns_add_request(entry);
+        return;
+    }
     holder->has_request = true;
+    if (holder->record->state != LEASE_RESIDENT)
+        holder->awaited_request = entry;
     /* Whether a holder stays is decided before whether it grows. */
     if (holder->is_reclaimable)
         holder->rank.arrival_ns =
@@ -207,7 +228,9 @@ static void grow_ranges_for(planner *self, plan_card *wanted)
         growth->cards[0].target_bytes =
             min_u64(bytes + planner_direct_bytes(self, wanted), range->card->max_bytes);
         is_possible &= bytes <= range->card->max_bytes;
-        if (is_possible) {
+        if (is_possible && growth->holder->turns) {
+            turns_add_request(growth);
+        } else if (is_possible) {
             growth->holder->has_request = true;
             push(self, &self->ordered, growth);
         } else {
@@ -241,7 +264,8 @@ static void add_waiters(planner *self)
         if (job && waiter->record->flags & LEASE_IS_HELD && job->record->uid == waiter->record->uid)
             entry->holder = job;
         /* An allocation that was waiting when its job swapped out goes on after the wake. */
-        if (entry->holder && entry->holder->record->state != LEASE_RESIDENT &&
+        if (entry->holder && !entry->holder->turns &&
+            entry->holder->record->state != LEASE_RESIDENT &&
             waiter->record->state == LEASE_RESIDENT)
             continue;
         add_request(self, entry, waiter->record);
@@ -265,7 +289,8 @@ static void add_own_request(planner *self)
     add_request(self, entry, record);
     if (self->in->request_skips_queue)
         return;
-    push(self, &self->ordered, entry);
+    if (!entry->holder || !entry->holder->turns)
+        push(self, &self->ordered, entry);
     add_growths_for(self, entry);
 }
 
@@ -274,6 +299,8 @@ static void sort_out_holder(planner *self, plan_entry *entry)
     if (!entry->is_reclaimable)
         return;
     bool is_idle = entry->record->idle_since_ns && !entry->has_request;
+    if (entry->turns && !is_idle)
+        return;
     push(self,
          lease_shrinks(entry->record) ? &self->shrinking
          : is_idle                    ? &self->idle
@@ -315,10 +342,13 @@ bool planner_add_entries(planner *self)
     self->out.waiters = self->out.holders + in->holder_count;
     for (size_t i = 0; i < in->holder_count; i++)
         add_holder(self, &self->out.holders[i], in->holders[i]);
+    if (!turns_add_jobs(self))
+        return false;
     add_waiters(self);
     if (in->request)
         add_own_request(self);
     for (size_t i = 0; i < in->holder_count; i++)
         sort_out_holder(self, &self->out.holders[i]);
+    turns_prepare(self);
     return !self->is_out_of_memory;
 }

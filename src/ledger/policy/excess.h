@@ -17,6 +17,11 @@ static inline uint64_t excess_bytes(const lease_record *job, const lease_card *h
     if (!(job->flags & LEASE_SUPERVISED) || job->flags & LEASE_MOVING ||
         (is_resident && !card_has_limit(held)))
         return 0;
+    /* Only a quota limits a job with no size, on the cards that are its own. */
+    if (lease_takes_turns(job) && held->total_bytes)
+        return card_has_quota(held) && use_bytes > held->quota_bytes + EXCESS_TOLERANCE_BYTES
+                   ? use_bytes - held->quota_bytes
+                   : 0;
     /* A swapped job has given up its charge, and may keep only what it had left on the card. */
     uint64_t allowed =
         max_u64(is_resident ? held->charge_bytes : held->fixed_bytes + held->movable_bytes,

@@ -137,6 +137,16 @@ bool lease_swaps(const lease_record *self)
     return self->gives_way >= GIVES_WAY_BY_SWAPPING;
 }
 
+bool lease_yields_when_idle(const lease_record *self)
+{
+    return self->gives_way >= GIVES_WAY_WHEN_IDLE;
+}
+
+bool lease_takes_turns(const lease_record *self)
+{
+    return self->gives_way == GIVES_WAY_IN_TURNS;
+}
+
 bool lease_is_range(const lease_record *self)
 {
     const lease_card *card = &self->cards[0];
@@ -219,7 +229,7 @@ uint64_t lease_whole_bytes(const lease_record *self, const lease_card *card)
 
 uint64_t lease_resident_bytes(const lease_record *self, const lease_card *card)
 {
-    uint64_t bytes = lease_whole_bytes(self, card);
+    uint64_t bytes = max_u64(lease_whole_bytes(self, card), card->charge_bytes);
     return max_u64(card->min_bytes, lease_is_range(self) ? min_u64(bytes, card->max_bytes) : 0);
 }
 

@@ -22,13 +22,15 @@
  *   --vram all           capacity   NO_LIMIT    never
  *   elastic              floor      ceiling     by shrinking
  *   --parkable           any of the first three by swapping
- *   --park-when-idle     any of the first three by swapping, also when idle */
+ *   --park-when-idle     any of the first three by swapping, also when idle
+ *   no size              a context  the card    as that, and in turns with others of its kind */
 #ifndef VRL_LEDGER_POLICY_LEASE_H
 #define VRL_LEDGER_POLICY_LEASE_H
 
 #include "base/clock.h"
 #include "device/device.h"
 #include "ledger/policy/figures.h"
+#include "ledger/policy/turn_clock.h"
 
 #include <vramlet/ledger.h>
 
@@ -49,7 +51,8 @@ typedef enum gives_way {
     GIVES_WAY_NEVER,
     GIVES_WAY_BY_SHRINKING, /* down to its min, for anyone */
     GIVES_WAY_BY_SWAPPING,  /* for a higher priority */
-    GIVES_WAY_WHEN_IDLE     /* that, and once it is idle, for anyone */
+    GIVES_WAY_WHEN_IDLE,    /* that, and once it is idle, for anyone */
+    GIVES_WAY_IN_TURNS      /* that, and to others of its kind. It begins swapped, with nothing */
 } gives_way;
 
 typedef enum lease_state {
@@ -69,7 +72,8 @@ enum {
     LEASE_HAS_NO_DEVICE = 1U << 8,  /* opened by UUID, so keep-free does not bind it */
     LEASE_IS_HELD = 1U << 13,       /* on a request: the lease with its id exists already */
     LEASE_RESTORED = 1U << 14,      /* members may still count their use on a deleted record */
-    LEASE_MOVING = 1U << 16         /* it is swapped, and its use is changing as memory moves */
+    LEASE_MOVING = 1U << 16,        /* it is swapped, and its use is changing as memory moves */
+    LEASE_HAS_CACHE = 1U << 18      /* asking it to drop that may free memory */
 };
 
 typedef struct lease_rank {
@@ -151,6 +155,13 @@ typedef struct lease_record {
     uint64_t retry_ns;      /* it does not try again before this */
     uint64_t stays;         /* VRL_STAYS_*: why some of its memory cannot move */
 
+    /* Only if it takes turns. */
+    turn_clock clock;
+    uint64_t host_bytes;   /* the RAM that all jobs' host copies could have */
+    uint64_t paused_ns;    /* how long it has been held up in all; these three are for display */
+    uint64_t switching_ns; /* the part of that in which room was being made for it */
+    uint64_t switch_count;
+
     /* These two are not stored. */
     int64_t uid;
     bool is_damaged;
@@ -203,6 +214,8 @@ uint64_t card_size_bytes(const lease_card *card);
 
 bool lease_shrinks(const lease_record *self);
 bool lease_swaps(const lease_record *self);
+bool lease_yields_when_idle(const lease_record *self);
+bool lease_takes_turns(const lease_record *self);
 /* Whether it is charged as its members allocate, from its min up to its max. */
 bool lease_is_range(const lease_record *self);
 
@@ -225,7 +238,8 @@ uint64_t lease_claimed_bytes(const lease_record *self, const lease_card *card, u
 
 /* What a swapped lease would use with all of it on the card. */
 uint64_t lease_whole_bytes(const lease_record *self, const lease_card *card);
-/* What a swapped lease must be charged in order to run again. */
+/* What a swapped lease must be charged in order to run again. A range's charge may be above its min
+ * for the caches that it has dropped. */
 uint64_t lease_resident_bytes(const lease_record *self, const lease_card *card);
 
 /* Sets the charge. A lease of one size takes that size. */

@@ -3,11 +3,6 @@
 
 #include <stdlib.h>
 
-static uint64_t movable_bytes(const plan_card *card)
-{
-    return card->claimed_bytes - card->fixed_bytes;
-}
-
 static uint64_t *busy_sum(const plan_card *card, unsigned kind)
 {
     plan_budget *sums = card->budgets[kind];
@@ -38,7 +33,7 @@ static void begin_priority(plan_entry *const *next, plan_entry *const *end, int3
             continue;
         EACH_CARD (each, *next) {
             EACH_BUDGET (kind)
-                *busy_sum(each, kind) += movable_bytes(each);
+                *busy_sum(each, kind) += planner_movable_bytes(each);
             ++*busy_count(each);
             if (record->gives_way == GIVES_WAY_WHEN_IDLE)
                 count_yielding_context(each, 1);
@@ -54,8 +49,8 @@ static void begin_priority(plan_entry *const *next, plan_entry *const *end, int3
 static bool fits_beside_chosen(const plan_card *card, unsigned kind, uint64_t other_bytes)
 {
     const plan_budget *sums = card->budgets[kind];
-    return movable_bytes(card) == 0 ||
-           sums->kept_bytes + other_bytes + movable_bytes(card) <= sums->needed_limit_bytes;
+    return planner_movable_bytes(card) == 0 ||
+           sums->kept_bytes + other_bytes + planner_movable_bytes(card) <= sums->needed_limit_bytes;
 }
 
 static void keep_or_swap(plan_entry *holder, bool stays)
@@ -65,14 +60,50 @@ static void keep_or_swap(plan_entry *holder, bool stays)
         planner_keep(each, stays ? each->claimed_bytes : each->fixed_bytes);
 }
 
-static void decide_busy(plan_entry *holder)
+/* A job with no size has no promise against outside use and keep-free. */
+static bool fits_what_is_left(const planner *self, const plan_card *card)
+{
+    return !card->entry->turns || planner_movable_bytes(card) == 0 ||
+           card->budgets[BUDGET_OF_CARD]->kept_bytes + planner_movable_bytes(card) <=
+               planner_left_bytes(self, card);
+}
+
+void planner_decide_busy(const planner *self, plan_entry *holder)
+{
+    bool stays = true;
+    EACH_CARD (each, holder) {
+        EACH_BUDGET (kind)
+            stays &= fits_beside_chosen(each, kind, 0);
+        stays &= fits_what_is_left(self, each);
+    }
+    keep_or_swap(holder, stays);
+    EACH_CARD (each, holder) {
+        plan_budget *sums = each->budgets[BUDGET_OF_CARD];
+        planner_set_context_only(each, !stays);
+        sums->running_count += stays;
+        if (stays) /* those behind it make way first */
+            sums->needed_limit_bytes =
+                min_u64(sums->needed_limit_bytes, planner_left_bytes(self, each));
+    }
+}
+
+void planner_put_off(planner *self, plan_entry *holder)
+{
+    EACH_CARD (each, holder) {
+        planner_keep(each, each->fixed_bytes);
+        each->budgets[BUDGET_OF_CARD]->running_count--;
+    }
+    self->is_out_of_memory |= !ARRAY_PUSH(&self->idle, holder);
+}
+
+static void decide_sized(plan_entry *holder)
 {
     const lease_record *record = holder->record;
     bool stays = true;
     EACH_CARD (each, holder) {
         EACH_BUDGET (kind) {
             const plan_budget *sums = each->budgets[kind];
-            *busy_sum(each, kind) -= movable_bytes(each);
+            *busy_sum(each, kind) -= planner_movable_bytes(each);
             /* A protected waiter takes nothing from equals that only a priority displaces. */
             bool leaves_firm = record->gives_way == GIVES_WAY_WHEN_IDLE && sums->protected_chosen &&
                                sums->protected_chosen->rank.priority == record->rank.priority;
@@ -103,12 +134,25 @@ static bool may_matter(planner *self, const lease_name *name)
     return may_be_first;
 }
 
+/* A request does not depend on those that are decided after it. */
+static bool is_after_own_request(const planner *self, const lease_rank *rank)
+{
+    const plan_entry *own = self->out.request;
+    if (!own || self->in->request_skips_queue)
+        return false;
+    return own->holder && own->holder->turns ? rank->priority < own->rank.priority
+                                             : rank_compare(rank, &own->rank) > 0;
+}
+
 static void decide_waiter(planner *self, size_t index)
 {
     plan_entry *entry = &self->out.waiters[index];
     const queue_entry *waiter = &self->in->waiters[index];
+    if (entry->holder && entry->holder->turns)
+        return;
     if (!waiter->is_read)
-        entry->must_be_read |= may_matter(self, &waiter->name);
+        entry->must_be_read |=
+            !is_after_own_request(self, &entry->rank) && may_matter(self, &waiter->name);
     else if (entry->record && lease_is_silent(entry->record, self->in->now_ns))
         entry->answer.figures.obstacle = VRL_OBSTACLE_STOPPED;
     else if (entry->record)
@@ -118,6 +162,16 @@ static void decide_waiter(planner *self, size_t index)
 static int by_rank(const void *a, const void *b)
 {
     return rank_compare(&(*(plan_entry *const *)a)->rank, &(*(plan_entry *const *)b)->rank);
+}
+
+/* Decides the jobs with no size above that priority. */
+static void end_priorities_above(planner *self, int64_t begun, int64_t priority)
+{
+    for (int32_t next; turns_next_priority(self, &next) && next > priority;) {
+        if (next != begun)
+            turns_begin_priority(self, next);
+        turns_decide_priority(self, next);
+    }
 }
 
 void planner_choose(planner *self)
@@ -132,16 +186,20 @@ void planner_choose(planner *self)
             waiter < self->in->waiter_count &&
             (next == end || rank_compare(&self->out.waiters[waiter].rank, &(*next)->rank) < 0);
         const plan_entry *entry = is_waiter ? &self->out.waiters[waiter] : *next;
-        if (entry->rank.priority < priority)
+        if (entry->rank.priority < priority) {
+            end_priorities_above(self, priority, entry->rank.priority);
             begin_priority(next, end, entry->rank.priority);
+            turns_begin_priority(self, entry->rank.priority);
+        }
         priority = entry->rank.priority;
         if (is_waiter)
             decide_waiter(self, waiter++);
         else if (entry->is_request)
             planner_answer_in_order(self, *next++);
         else
-            decide_busy(*next++);
+            decide_sized(*next++);
     }
+    end_priorities_above(self, priority, INT64_MIN);
 }
 
 static uint64_t latest_work_ns(const plan_entry *holder)
@@ -150,11 +208,20 @@ static uint64_t latest_work_ns(const plan_entry *holder)
     return idle_since_ns ? idle_since_ns : UINT64_MAX;
 }
 
+static int by_order(const void *left, const void *right)
+{
+    const plan_entry *a = *(plan_entry *const *)left;
+    const plan_entry *b = *(plan_entry *const *)right;
+    if (a->rank.priority != b->rank.priority || a->place == b->place)
+        return rank_compare(&a->rank, &b->rank);
+    return a->place < b->place ? -1 : 1;
+}
+
 int planner_by_latest_work(const void *a, const void *b)
 {
     uint64_t first = latest_work_ns(*(plan_entry *const *)a);
     uint64_t second = latest_work_ns(*(plan_entry *const *)b);
-    return first == second ? by_rank(a, b) : first > second ? -1 : 1;
+    return first == second ? by_order(a, b) : first > second ? -1 : 1;
 }
 
 uint64_t planner_keep_free_limit_bytes(const planner *self, const plan_card *card)
@@ -175,7 +242,8 @@ void planner_keep_idle(planner *self)
         EACH_CARD (each, self->idle.items[i]) {
             EACH_BUDGET (kind)
                 stays &= fits_beside_chosen(each, kind, 0);
-            stays &= each->budgets[BUDGET_OF_CARD]->kept_bytes + movable_bytes(each) <=
+            stays &= fits_what_is_left(self, each);
+            stays &= each->budgets[BUDGET_OF_CARD]->kept_bytes + planner_movable_bytes(each) <=
                      planner_keep_free_limit_bytes(self, each);
         }
         keep_or_swap(self->idle.items[i], stays);

@@ -13,6 +13,8 @@ static void run_steps(planner *self)
     planner_choose(self);
     planner_keep_idle(self);
     planner_keep_remainders(self);
+    if (self->turn_count)
+        planner_ask_for_caches(self);
     planner_share_spare(self);
     if (self->out.request && self->in->request_skips_queue)
         planner_answer_at_once(self, self->out.request);
@@ -22,6 +24,7 @@ static void run_steps(planner *self)
 static void finish(planner *self)
 {
     planner_free_budgets(self);
+    turns_free(self);
     free(self->ordered.items);
     free(self->idle.items);
     free(self->shrinking.items);
@@ -68,7 +71,9 @@ static void ask_to_swap(const planner *self, plan_entry *holder, const plan_entr
                       (record->idle_since_ns || record->rank.priority < sums->blocked_priority));
         holder->must_swap |=
             (sums->is_blocked && gives) ||
-            (record->idle_since_ns && sums->kept_bytes > planner_keep_free_limit_bytes(self, each));
+            (record->idle_since_ns &&
+             sums->kept_bytes > planner_keep_free_limit_bytes(self, each)) ||
+            (lease_takes_turns(record) && sums->kept_bytes > planner_left_bytes(self, each));
     }
     for (unsigned i = 0; holder->must_swap && i < holder->count; i++) {
         holder->cards[i].target_bytes = best_case->must_swap ? best_case->cards[i].target_bytes

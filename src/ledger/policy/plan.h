@@ -3,6 +3,7 @@
  *
  * 1. What cannot be had is set aside: each holder's fixed part.
  * 2. In rank order, each waiter and each busy holder that swaps gets all that it needs, or nothing.
+ *    Within a priority the jobs with no size come last, in the order of their turns.
  * 3. Idle holders stay where that leaves room, the most recently active first.
  * 4. Those that do not run keep what nobody needs, so only the shortfall moves.
  * 5. Holders that shrink share what is still spare.
@@ -23,6 +24,7 @@
 
 typedef struct plan_entry plan_entry;
 typedef struct plan_budget plan_budget;
+typedef struct turn_job turn_job;
 
 /* What a lease counts against on one card. */
 enum {
@@ -58,9 +60,10 @@ typedef struct decision {
     uint32_t chosen;       /* a bit for each card that it gets; 0 if it does not run */
     bool is_ready;         /* it is chosen, and the room is free now */
     bool awaits_overdue;   /* it is not chosen, but an overdue holder is trying again for it */
+    bool may_wait;         /* it is a job's with no size, which waits even if it is not chosen */
     vrl_shortfall figures; /* why it is not ready */
     unsigned card;         /* the one that the figures are about */
-    const lease_record *kept_for; /* with VRL_OBSTACLE_QUEUE, or NULL */
+    const lease_record *kept_for; /* with VRL_OBSTACLE_QUEUE and _TURN, or NULL */
     bool is_first;                /* nobody waits ahead of it, so its patience runs */
     bool is_hopeless;             /* it will not fit even when every job has ended that will */
     bool is_crowded_out;          /* outside use or keep-free keeps it from ever fitting */
@@ -72,16 +75,24 @@ struct plan_entry {
     unsigned count;
     lease_rank rank;
     bool must_swap;                   /* a holder's: down to its targets, and with no promise */
+    bool must_drop;                   /* a holder's: its caches */
+    bool awaits_caches;               /* it must swap, but first those are dropped */
+    bool is_blocked;                  /* a job's with no size: its allocation is not chosen */
+    bool has_used_turn;               /* likewise */
     decision answer;                  /* a request's */
     bool must_be_read;                /* a waiter's: the plan may change once its record is known */
     plan_entry *holder;               /* a request's lease, or NULL */
     const plan_entry *chosen_request; /* a holder's, for its promise */
+    const plan_entry *awaited_request; /* a holder's, that its program is held up for; or NULL */
 
     /* The rest is the planner's own. */
     bool is_request;
     bool has_request;
     bool is_reclaimable;  /* a holder that can be counted on to shrink or swap */
     bool gives_remainder; /* a swapped one that can be counted on for that */
+    size_t place;         /* a job's with no size, in their order, from 1 */
+    turn_job *turns;      /* likewise, or NULL */
+    plan_entry *next_request;
 };
 
 /* It points into the snapshot's records.

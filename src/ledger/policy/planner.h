@@ -45,6 +45,22 @@ struct plan_budget {
     unsigned running_count;               /* the firm ones, and the earlier ones that stay */
     const lease_record *protected_chosen; /* a waiter that was given their room, or NULL */
 
+    /* For the jobs with no size. */
+    uint64_t turn_bytes; /* of those that are busy, as firm_bytes */
+    unsigned turn_count;
+    const lease_record *last_in_turn; /* of those that run */
+    uint64_t sized_chosen_bytes;      /* the part of chosen_bytes that is not theirs */
+    uint64_t admitted_bytes;          /* the part that is their first contexts */
+    uint64_t load_bytes;              /* the contexts that load control counts */
+    uint64_t turn_claimed_bytes;
+    uint64_t recent_bytes; /* the sizes of those that have worked within a turn */
+    uint64_t host_bytes;
+    unsigned peer_count; /* these two are of the present priority */
+    unsigned service_count;
+    bool has_stopped_turns;
+    bool is_short;    /* a holder must swap */
+    bool has_dropper; /* one must drop its caches */
+
     /* The first waiter; and, once its patience is over, what later ones may still take. */
     const lease_record *first;
     const lease_record *protected;
@@ -71,7 +87,17 @@ typedef struct planner {
     entry_list ordered; /* those in step 2 that are not among the waiters */
     entry_list idle;
     entry_list shrinking;
+    turn_job *turn_jobs;
+    struct turn_card *turn_cards;
+    turn_job **turn_order; /* by priority */
+    size_t turn_count;
+    size_t decided_turns;
 } planner;
+
+static inline bool planner_heeds(const planner *self, policy_rule rule)
+{
+    return !(self->in->rules_left_out >> rule & 1);
+}
 
 #define EACH_CARD(each, entry)                                                                     \
     for (plan_card * (each) = (entry)->cards; (each) < (entry)->cards + (entry)->count; (each)++)
@@ -84,6 +110,8 @@ void planner_free_budgets(planner *self);
 /* The capacity and the room, with a wake's margin. */
 uint64_t planner_capacity_bytes(const plan_card *card);
 uint64_t planner_room_bytes(const planner *self, const plan_card *card);
+/* What outside use and keep-free leave of the whole card, or NO_LIMIT if that is unknown. */
+uint64_t planner_left_bytes(const planner *self, const plan_card *card);
 /* The room or the quota, as that lease sees it. */
 uint64_t planner_limit_bytes(const planner *self, const plan_card *card, unsigned kind);
 /* Likewise, once others have given way to the ranges around it. Only a growth counts on that. */
@@ -105,10 +133,18 @@ static inline bool planner_is_implied(const plan_entry *request)
     return request->holder && request->holder->record == request->record;
 }
 
+static inline uint64_t planner_movable_bytes(const plan_card *card)
+{
+    return card->claimed_bytes - card->fixed_bytes;
+}
+
 /* order.c: steps 2 and 3. */
-/* For qsort: busy holders by rank, then idle ones from the most recently active. */
+/* For qsort: busy holders in their order, then idle ones from the most recently active. */
 int planner_by_latest_work(const void *a, const void *b);
 void planner_choose(planner *self);
+void planner_decide_busy(const planner *self, plan_entry *holder);
+/* For a holder that was to stay: it is decided again, with the idle ones. */
+void planner_put_off(planner *self, plan_entry *holder);
 void planner_keep_idle(planner *self);
 /* What keep-free leaves of the card for leases, or NO_LIMIT. */
 uint64_t planner_keep_free_limit_bytes(const planner *self, const plan_card *card);
@@ -122,6 +158,8 @@ bool planner_borrows(const plan_card *card);
 void planner_settle_size(const planner *self, plan_card *card);
 void planner_answer_in_order(planner *self, plan_entry *request);
 void planner_answer_at_once(planner *self, plan_entry *request);
+/* For an allocation that goes on after its job's wake. */
+void planner_answer_later(const planner *self, plan_entry *request);
 /* The sum of that name in one of the request's budgets, less its own lease's part. */
 #define OF_OTHERS(card, kind, sum)                                                                 \
     ((card)->budgets[kind]->sum -                                                                  \
@@ -136,6 +174,31 @@ void protection_begin(planner *self, plan_entry *waiter, bool is_protected);
 /* The protected waiter that would be kept waiting if the request got that card, or NULL. */
 const lease_record *protection_objector(const plan_card *card);
 void protection_note_chosen(const plan_card *card);
+
+/* turns.c and turn_room.c: the jobs with no size. The first comes once the holders have their
+ * entries, and is false when memory ran out. The third comes once the requests have theirs. */
+bool turns_add_jobs(planner *self);
+void turns_add_request(plan_entry *request);
+void turns_prepare(planner *self);
+void turns_free(planner *self);
+/* False once all have been decided. */
+bool turns_next_priority(const planner *self, int32_t *out);
+/* Before and after the sized leases of a priority. */
+void turns_begin_priority(planner *self, int32_t priority);
+void turns_decide_priority(planner *self, int32_t priority);
+/* What a sized request cannot have of the busy ones of its priority. */
+uint64_t turns_firm_bytes(const planner *self, const plan_card *card, unsigned kind,
+                          bool is_protected);
+/* Whether one of them gives way to a waiter whose patience is over. */
+bool turns_yield_to(const plan_entry *holder, const plan_entry *protected);
+/* An earlier one that would no longer fit if the request got that card, or NULL. */
+const lease_record *turns_objector(const planner *self, const plan_card *card, bool is_protected);
+bool turns_is_first_context(const plan_entry *request);
+/* How far the request of one of them may pass the capacity. */
+uint64_t turns_margin_bytes(const planner *self, const plan_card *card);
+
+/* caches.c */
+void planner_ask_for_caches(planner *self);
 
 /* remainders.c: step 4. */
 void planner_keep_remainders(planner *self);

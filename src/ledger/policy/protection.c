@@ -4,7 +4,7 @@
 
 static bool gives_way_to(const lease_record *lease, const lease_record *waiter)
 {
-    return lease->gives_way == GIVES_WAY_WHEN_IDLE ||
+    return lease_yields_when_idle(lease) ||
            (lease_swaps(lease) && lease->rank.priority < waiter->rank.priority);
 }
 
@@ -155,6 +155,8 @@ void protection_begin(planner *self, plan_entry *waiter, bool is_protected)
 /* One that will swap for the waiter leaves only its context in the way. */
 static uint64_t passing_bytes(const plan_card *card, const lease_record *waiter)
 {
+    if (turns_is_first_context(card->entry))
+        return rank_compare(&card->entry->holder->rank, &waiter->rank) > 0 ? card->target_bytes : 0;
     uint64_t bytes = gives_way_to(card->entry->record, waiter)
                          ? min_u64(card->card->fixed_bytes, card->target_bytes)
                          : card->target_bytes;

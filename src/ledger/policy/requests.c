@@ -55,6 +55,11 @@ static uint64_t needed_margin_bytes(const planner *self, const plan_card *card, 
                                is_protected ? 0 : whole->yielding_context_bytes));
 }
 
+static bool takes_turns(const plan_card *card)
+{
+    return card->held && card->held->entry->turns;
+}
+
 void planner_settle_size(const planner *self, plan_card *card)
 {
     /* A range gets its promise back only together with that of the leases inside it. */
@@ -68,13 +73,16 @@ void planner_settle_size(const planner *self, plan_card *card)
             min_u64(OF_OTHERS(card, BUDGET_OF_CARD, context_bytes), capacity / CONTEXTS_DIVISOR);
         card->target_bytes = min_u64(card->target_bytes, capacity - contexts);
     } else {
-        card->margin_bytes = needed_margin_bytes(self, card, false);
+        card->margin_bytes = takes_turns(card) ? turns_margin_bytes(self, card)
+                                               : needed_margin_bytes(self, card, false);
     }
 }
 
 /* A context is part of a promise until its holder has swapped out. */
 static uint64_t present_margin_bytes(const plan_card *card)
 {
+    if (takes_turns(card)) /* its margin leaves no room for more than the others' fixed parts */
+        return card->margin_bytes;
     return min_u64(card->margin_bytes, OF_OTHERS(card, BUDGET_OF_CARD, swapped_context_bytes));
 }
 
@@ -95,7 +103,7 @@ static vrl_shortfall measure(const planner *self, const plan_card *card,
                              .capacity_bytes = capacity,
                              .available_bytes = sub_or_zero(room, claimed),
                              .outside_bytes = outside == OUTSIDE_UNKNOWN ? 0 : outside};
-    if (want > capacity)
+    if (want > capacity && !takes_turns(card))
         figures.obstacle = VRL_OBSTACLE_CAPACITY;
     else if (outside == OUTSIDE_UNKNOWN)
         figures.obstacle = VRL_OBSTACLE_DRIVER;
@@ -155,6 +163,7 @@ static void note_if_impossible(plan_entry *request)
 
 void planner_answer_at_once(planner *self, plan_entry *request)
 {
+    request->answer = (decision){0};
     EACH_CARD (each, request) {
         planner_settle_size(self, each);
         /* Nobody borrows what a waiter needs. A holder's promise does not wait for the queue. */
@@ -177,23 +186,49 @@ static uint64_t reach_bytes(const planner *self, const plan_card *card, bool is_
 {
     const plan_budget *whole = card->budgets[BUDGET_OF_CARD];
     if (!card_has_limit(card->card) &&
-        (whole->running_count || (!is_protected && whole->yielding_count)))
+        (whole->running_count || (!is_protected && (whole->yielding_count || whole->turn_count)) ||
+         turns_firm_bytes(self, card, BUDGET_OF_CARD, is_protected)))
         return 0; /* it runs alone, however little the others hold */
     uint64_t bytes = NO_LIMIT;
     EACH_BUDGET (kind) {
         const plan_budget *sums = card->budgets[kind];
         uint64_t taken = OF_OTHERS(card, kind, kept_bytes) + sums->firm_bytes +
-                         (is_protected ? 0 : sums->yielding_bytes);
+                         (is_protected ? 0 : sums->yielding_bytes) +
+                         turns_firm_bytes(self, card, kind, is_protected);
         bytes = min_u64(bytes, sub_or_zero(planner_reach_limit_bytes(self, card, kind), taken));
     }
     return bytes;
 }
 
-static fit find_fit(const planner *self, plan_card *card, bool heeds_protection)
+void planner_answer_later(const planner *self, plan_entry *request)
+{
+    plan_card *card = &request->cards[0];
+    planner_settle_size(self, card);
+    card->reach_bytes = reach_bytes(self, card, false);
+    request->answer = (decision){.figures = measure_in_order(self, card)};
+    card->free_bytes = request->answer.figures.available_bytes;
+    if (!request->answer.figures.obstacle)
+        request->answer.figures.obstacle = VRL_OBSTACLE_LEASES;
+}
+
+/* The earlier waiter or job that would be kept waiting if the request got that card, or NULL. A
+ * growth cannot wait its turn, so others' patience does not bind it. A job with no size can always
+ * give way again, all but its context. */
+static const lease_record *find_objector(const planner *self, const plan_card *card,
+                                         bool is_protected)
+{
+    if (takes_turns(card) && !turns_is_first_context(card->entry))
+        return NULL;
+    const lease_record *waiter =
+        planner_is_growth(self, card->entry) ? NULL : protection_objector(card);
+    return waiter ? waiter : turns_objector(self, card, is_protected);
+}
+
+static fit find_fit(const planner *self, plan_card *card, bool is_protected)
 {
     vrl_shortfall figures = measure_in_order(self, card);
     card->free_bytes = figures.available_bytes;
-    if (card->target_bytes > card->reach_bytes || (heeds_protection && protection_objector(card)))
+    if (card->target_bytes > card->reach_bytes || find_objector(self, card, is_protected))
         return DOES_NOT_FIT;
     if (!figures.obstacle)
         return FITS_NOW;
@@ -250,8 +285,8 @@ static void reserve(const planner *self, const plan_card *card, bool is_protecte
     const plan_entry *request = card->entry;
     const lease_record *record = request->record;
     uint64_t bytes = increase_bytes(card);
-    bool lasts = (record->flags & LEASE_SERVICE && record->gives_way != GIVES_WAY_WHEN_IDLE) ||
-                 lease_shrinks(record);
+    bool lasts =
+        (record->flags & LEASE_SERVICE && !lease_yields_when_idle(record)) || lease_shrinks(record);
     if (card->held) {
         card->held->fill_bytes = fill_bytes(self, card);
         card->held->growth_bytes += bytes;
@@ -264,13 +299,15 @@ static void reserve(const planner *self, const plan_card *card, bool is_protecte
         sums->kept_bytes += bytes;
         sums->lasting_bytes += lasts ? bytes : 0;
         sums->chosen_bytes += bytes;
+        sums->sized_chosen_bytes += takes_turns(card) ? 0 : bytes;
         sums->ready_bytes += request->answer.is_ready ? bytes : 0;
         sums->last_chosen = record;
         sums->protected_chosen = is_protected ? record : sums->protected_chosen;
     }
 }
 
-static void explain_cards(const planner *self, plan_entry *request, const fit *fits)
+static void explain_cards(const planner *self, plan_entry *request, const fit *fits,
+                          bool is_protected)
 {
     uint32_t chosen = request->answer.chosen;
     for (unsigned i = 0; i < request->count; i++) {
@@ -278,7 +315,7 @@ static void explain_cards(const planner *self, plan_entry *request, const fit *f
         if (chosen ? !(chosen >> i & 1) || fits[i] == FITS_NOW : fits[i] != DOES_NOT_FIT)
             continue;
         vrl_shortfall figures = measure_in_order(self, card);
-        const lease_record *objector = protection_objector(card);
+        const lease_record *objector = find_objector(self, card, is_protected);
         const lease_record *kept_for =
             objector ? objector : card->budgets[BUDGET_OF_CARD]->last_chosen;
         if (!figures.obstacle)
@@ -325,7 +362,7 @@ static bool assess(const planner *self, plan_entry *request)
 void planner_answer_in_order(planner *self, plan_entry *request)
 {
     decision *answer = &request->answer;
-    /* A growth cannot wait its turn, so it has no patience, and others' does not bind it. */
+    *answer = (decision){0};
     bool grows = planner_is_growth(self, request);
     if (grows && is_promised_already(self, request)) {
         *answer = (decision){.chosen = 1, .is_ready = true};
@@ -348,19 +385,21 @@ void planner_answer_in_order(planner *self, plan_entry *request)
         answer->is_first = false;
         return;
     }
-    bool is_protected = !grows && assess(self, request);
+    /* A growth cannot wait its turn, and a job that is paused for one is no waiter. */
+    bool is_waiter = !grows && !takes_turns(&request->cards[0]);
+    bool is_protected = is_waiter && assess(self, request);
     fit fits[MAX_CARDS];
     for (unsigned i = 0; i < request->count; i++) {
         request->cards[i].reach_bytes = reach_bytes(self, &request->cards[i], is_protected);
-        fits[i] = find_fit(self, &request->cards[i], !grows);
+        fits[i] = find_fit(self, &request->cards[i], is_protected);
     }
     answer->chosen = choose_cards(request, fits);
-    explain_cards(self, request, fits);
+    explain_cards(self, request, fits, is_protected);
     answer->is_ready = answer->chosen && !answer->figures.obstacle;
     for (unsigned i = 0; i < request->count; i++) {
         if (answer->chosen >> i & 1) {
             reserve(self, &request->cards[i], is_protected);
-            if (!grows)
+            if (is_waiter || turns_is_first_context(request))
                 protection_note_chosen(&request->cards[i]);
         }
     }

@@ -31,6 +31,21 @@ typedef struct queue_entry {
     bool is_read;
 } queue_entry;
 
+/* Rules for the jobs with no size. The simulator leaves each out, to show what it is for. */
+typedef enum policy_rule {
+    RULE_OWED,
+    RULE_STAY,
+    RULE_WOKEN,
+    RULE_SERVICE_TURNS,
+    RULE_PATIENCE,
+    RULE_ROOM_KEPT,
+    RULE_HOST_SPACE,
+    RULE_LOAD_CONTROL,
+    RULE_WAKE_WITH_GROWTH,
+    RULE_DEADLOCK,
+    RULE_COUNT
+} policy_rule;
+
 typedef struct policy_snapshot {
     lease_record *const *holders; /* in rank order */
     size_t holder_count;
@@ -45,6 +60,7 @@ typedef struct policy_snapshot {
     size_t keep_count;
     uint64_t now_ns;
     uint64_t patience_ns;
+    uint32_t rules_left_out; /* a bit for each */
 } policy_snapshot;
 
 /* Its size on top of the outside use: that of the moment it was set, or the present one if that is

@@ -25,7 +25,8 @@ struct vrl_listing {
 
 static vrl_reservation describe(const lease_record *who, const lease_card *card)
 {
-    bool has_range = lease_shrinks(who) || lease_is_range(who);
+    bool is_ranged = lease_is_range(who) && !lease_takes_turns(who);
+    bool has_range = lease_shrinks(who) || is_ranged;
     return (vrl_reservation){
         .id = who->rank.id,
         .uid = who->uid,
@@ -38,7 +39,8 @@ static vrl_reservation describe(const lease_record *who, const lease_card *card)
         .flags = (who->is_damaged ? VRL_RESERVATION_DAMAGED : 0U) |
                  (who->flags & LEASE_SERVICE ? VRL_RESERVATION_SERVICE : 0U) |
                  (lease_shrinks(who) ? VRL_RESERVATION_ELASTIC : 0U) |
-                 (lease_is_range(who) ? VRL_RESERVATION_RANGED : 0U) |
+                 (is_ranged ? VRL_RESERVATION_RANGED : 0U) |
+                 (lease_takes_turns(who) ? VRL_RESERVATION_NO_SIZE : 0U) |
                  (lease_swaps(who) ? VRL_RESERVATION_PARKABLE : 0U) |
                  (who->state == LEASE_SWAPPED_BY_HAND ? VRL_RESERVATION_PARKED_BY_HAND : 0U)};
 }
@@ -97,7 +99,8 @@ static void sum_figures(const policy_snapshot *in, const lease_record *who, cons
 static bool is_underused(const vrl_reservation *shown)
 {
     return shown->flags & (VRL_RESERVATION_ACTUAL_KNOWN | VRL_RESERVATION_HAS_ALLOCATORS) &&
-           !(shown->flags & (VRL_RESERVATION_DAMAGED | VRL_RESERVATION_RANGED)) &&
+           !(shown->flags &
+             (VRL_RESERVATION_DAMAGED | VRL_RESERVATION_RANGED | VRL_RESERVATION_NO_SIZE)) &&
            shown->state == VRL_LEASE_RUNNING && shown->held_bytes < shown->budget_bytes / 2 &&
            clock_unix_ns() - shown->start_unix_ns >= (int64_t)SETTLING_NS;
 }
@@ -147,6 +150,47 @@ static void add_target(const plan_entry *entry, uint64_t now_ns, vrl_reservation
         shown->flags |= VRL_RESERVATION_OVERDUE;
 }
 
+static bool is_waited_for(const lease_plan *planned, const lease_record *who)
+{
+    for (const plan_entry *each = planned->holders; each < planned->waiters; each++) {
+        const decision *answer = each->awaited_request ? &each->awaited_request->answer : NULL;
+        if (answer &&
+            (answer->figures.obstacle == VRL_OBSTACLE_TURN ||
+             answer->figures.obstacle == VRL_OBSTACLE_HOST_RAM) &&
+            each->rank.priority <= who->rank.priority &&
+            lease_find_card(who, each->awaited_request->cards[answer->card].card->key))
+            return true;
+    }
+    return false;
+}
+
+/* A job with no size has one row, which also stands for its requests. */
+static void add_turns(const lease_plan *planned, const plan_entry *entry, const lease_card *card,
+                      vrl_reservation *shown)
+{
+    const lease_record *who = entry->record;
+    const plan_entry *request = entry->awaited_request;
+    shown->paused_ns = who->paused_ns;
+    shown->switching_ns = who->switching_ns;
+    shown->switch_count = who->switch_count;
+    if (who->state != LEASE_RESIDENT)
+        shown->budget_bytes = lease_whole_bytes(who, card);
+    if (who->state == LEASE_SWAPPED && !shown->budget_bytes)
+        shown->state = VRL_LEASE_RUNNING; /* it has nothing to move */
+    if (request && shown->state == VRL_LEASE_RUNNING)
+        shown->state = VRL_LEASE_WAITING;
+    if (request) {
+        shown->obstacle = request->answer.figures.obstacle;
+        shown->flags |= request->answer.chosen ? VRL_RESERVATION_SWITCHING : 0;
+        shown->waits_for = request->answer.kept_for && !request->answer.chosen
+                               ? request->answer.kept_for->rank.id
+                               : 0;
+    } else if (who->state == LEASE_RESIDENT && !who->idle_since_ns && !entry->must_swap &&
+               is_waited_for(planned, who)) {
+        shown->flags |= VRL_RESERVATION_HAS_TURN;
+    }
+}
+
 static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
                               const lease_plan *planned, uint32_t key)
 {
@@ -165,6 +209,8 @@ static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
             shown.deficit_bytes = min_u64(deficit_bytes, lease_held_bytes(holder, card, in.now_ns) -
                                                              card_use_bytes(card));
         add_target(&planned->holders[i], in.now_ns, &shown);
+        if (lease_takes_turns(holder))
+            add_turns(planned, &planned->holders[i], card, &shown);
         status = add_row(listing, holder, shown);
     }
     return status;
@@ -177,7 +223,7 @@ static vrl_status add_waiters(vrl_listing *listing, const ledger_reading *view,
     for (size_t i = 0; i < view->scan.waiters.count && status == VRL_OK; i++) {
         const plan_entry *entry = &planned->waiters[i];
         const lease_card *card = entry->record ? lease_find_card(entry->record, key) : NULL;
-        if (!card)
+        if (!card || (entry->holder && lease_takes_turns(entry->holder->record)))
             continue;
         vrl_reservation shown = describe(entry->record, card);
         shown.state = VRL_LEASE_WAITING;

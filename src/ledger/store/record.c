@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define FORMAT_VERSION 1
-#define EXTENSION_VERSION 2
+#define EXTENSION_VERSION 3
 #define MAGIC "VRML"
 #define LENGTH_OFFSET 6
 #define CHECKSUM_OFFSET 8
@@ -31,8 +31,9 @@ enum {
     STORED_SWAPPED = 1U << 11,
     STORED_BY_HAND = 1U << 12,
     STORED_WHEN_IDLE = 1U << 15,
-    STORED_SETTINGS = STORED_NO_LIMIT | STORED_SHRINKS | STORED_RANGE | STORED_SWAPS |
-        STORED_SWAPPED | STORED_BY_HAND | STORED_WHEN_IDLE
+    STORED_IN_TURNS = 1U << 17,
+    STORED_SETTINGS = STORED_IN_TURNS | STORED_NO_LIMIT | STORED_SHRINKS | STORED_RANGE |
+        STORED_SWAPS | STORED_SWAPPED | STORED_BY_HAND | STORED_WHEN_IDLE
 };
 
 /* The order of these tables is the format. */
@@ -77,6 +78,20 @@ static const size_t host_sizes[] = {offsetof(lease_card, ram_bytes),
                                     offsetof(lease_card, disk_bytes),
                                     offsetof(lease_card, staying_bytes)};
 
+/* The extension's version 3, for a lease that takes turns. */
+static const size_t turn_words[] = {offsetof(lease_record, clock.switch_ns),
+                                    offsetof(lease_record, clock.turn_ns),
+                                    offsetof(lease_record, clock.woke_ns),
+                                    offsetof(lease_record, clock.was_idle),
+                                    offsetof(lease_record, clock.ticket_ns),
+                                    offsetof(lease_record, clock.used_ns),
+                                    offsetof(lease_record, clock.running_since_ns),
+                                    offsetof(lease_record, clock.grew_ns),
+                                    offsetof(lease_record, host_bytes),
+                                    offsetof(lease_record, paused_ns),
+                                    offsetof(lease_record, switching_ns),
+                                    offsetof(lease_record, switch_count)};
+
 #define RANGE_WORDS 4
 
 _Static_assert(HEADER_BYTES + 1 + 4 + 1 + VRL_MAX_TASK_BYTES + 1 +
@@ -88,6 +103,11 @@ _Static_assert(HEADER_BYTES + 1 + 4 + 1 + VRL_MAX_TASK_BYTES + 1 +
                                     MIB_FIELD_BYTES * COUNT_OF(host_sizes)) <=
                    RECORD_BODY_BYTES,
                "the largest record fits the body");
+
+/* Only leases of cards take turns, and their UUIDs leave the room for those words. */
+#define CARD_UUID_BYTES sizeof "GPU-00000000-0000-0000-0000-000000000000"
+_Static_assert(8 * COUNT_OF(turn_words) <= MAX_CARDS * (DEVICE_UUID_BYTES - CARD_UUID_BYTES),
+               "so does the largest that takes turns");
 
 const char *record_name_format(const lease_name *name, char out[RECORD_NAME_BYTES])
 {
@@ -185,7 +205,9 @@ static uint64_t stored_flags(const lease_record *self)
 {
     static const unsigned ways[] = {[GIVES_WAY_BY_SHRINKING] = STORED_SHRINKS,
                                     [GIVES_WAY_BY_SWAPPING] = STORED_SWAPS,
-                                    [GIVES_WAY_WHEN_IDLE] = STORED_SWAPS | STORED_WHEN_IDLE};
+                                    [GIVES_WAY_WHEN_IDLE] = STORED_SWAPS | STORED_WHEN_IDLE,
+                                    [GIVES_WAY_IN_TURNS] =
+                                        STORED_SWAPS | STORED_WHEN_IDLE | STORED_IN_TURNS};
     static const unsigned states[] = {[LEASE_SWAPPED] = STORED_SWAPPED,
                                       [LEASE_SWAPPED_BY_HAND] = STORED_SWAPPED | STORED_BY_HAND};
     return self->flags | ways[self->gives_way] | states[self->state] |
@@ -236,6 +258,8 @@ size_t record_encode(const lease_record *self, unsigned char out[RECORD_BODY_BYT
                                 min_u64(round_up(word_at(card, host_sizes[i]), MIB) / MIB, MAX_MIB),
                                 MIB_FIELD_BYTES);
     }
+    if (lease_takes_turns(self))
+        at = PUT_WORDS(at, self, turn_words);
     size_t length = (size_t)(at - out);
     put_number(mempcpy(out, MAGIC, strlen(MAGIC)), FORMAT_VERSION, 2);
     put_number(out + LENGTH_OFFSET, length, 2);
@@ -308,6 +332,8 @@ static void take_limits(reader *in, lease_record *self)
                           : has_limit ? card->charge_bytes
                                       : card->capacity_bytes;
         card->max_bytes = has_range ? max_bytes : has_limit ? card->charge_bytes : NO_LIMIT;
+        if (has_range && self->flags & STORED_IN_TURNS)
+            card->max_bytes = max_u64(card->total_bytes, min_bytes);
     }
 }
 
@@ -318,8 +344,9 @@ static void take_settings(reader *in, lease_record *self)
         TAKE_WORDS(in, INT64_MAX, self, swap_words);
         for (lease_card *card = self->cards; card < self->cards + self->count; card++)
             TAKE_WORDS(in, VRL_MAX_BYTES, card, swap_sizes);
-        self->gives_way =
-            self->flags & STORED_WHEN_IDLE ? GIVES_WAY_WHEN_IDLE : GIVES_WAY_BY_SWAPPING;
+        self->gives_way = self->flags & STORED_IN_TURNS    ? GIVES_WAY_IN_TURNS
+                          : self->flags & STORED_WHEN_IDLE ? GIVES_WAY_WHEN_IDLE
+                                                           : GIVES_WAY_BY_SWAPPING;
         if (self->flags & STORED_SWAPPED)
             self->state = self->flags & STORED_BY_HAND ? LEASE_SWAPPED_BY_HAND : LEASE_SWAPPED;
     } else if (self->flags & STORED_SHRINKS) {
@@ -348,6 +375,8 @@ static void take_extension(reader *in, lease_record *self)
             memcpy((char *)card + host_sizes[i], &bytes, sizeof bytes);
         }
     }
+    if (version >= 3 && lease_takes_turns(self))
+        TAKE_WORDS(in, INT64_MAX, self, turn_words);
 }
 
 static void take_record(reader *in, lease_record *self)
@@ -363,6 +392,8 @@ static void take_record(reader *in, lease_record *self)
     }
     take_settings(in, self);
     take_extension(in, self);
+    for (unsigned i = 0; lease_takes_turns(self) && i < self->count; i++)
+        in->is_whole &= strlen(self->cards[i].uuid) < CARD_UUID_BYTES;
     in->is_whole &= self->rank.id <= MAX_ID && self->rank.priority >= -VRL_MAX_PRIORITY &&
                     self->rank.priority <= VRL_MAX_PRIORITY && self->need >= 1 &&
                     self->need <= self->count;

@@ -18,12 +18,14 @@
 #define DEFAULT_PATH "/etc/vramlet.conf"
 #define MAX_FILE_BYTES (64 * KIB)
 #define FORMAT_VERSION 1
+#define SHORTEST_TURN_NS (200 * MILLISECOND)
 #define COMMENT_MARKS "#;\x1a"
 
 settings settings_default(void)
 {
     return (settings){.quota_ppm = WHOLE_PPM,
                       .patience_ns = 10 * MINUTE,
+                      .idle_ns = SECOND,
                       .max_priority = VRL_MAX_PRIORITY,
                       .swap_limit_bytes = SWAP_LIMIT_DEFAULT};
 }
@@ -55,6 +57,14 @@ static vrl_status parse_limit(const char *value, uint64_t *out_bytes)
     return vrl_size_parse(strcmp(value, "0") == 0 ? "0B" : value, 0, out_bytes);
 }
 
+static vrl_status parse_time(const char *value, uint64_t least_ns, uint64_t *out_ns)
+{
+    vrl_status status = vrl_duration_parse(value, out_ns);
+    return status == VRL_OK && *out_ns < least_ns
+               ? FAIL(VRL_E_INVALID, "it must be at least %s", DURATION_TEXT(least_ns))
+               : status;
+}
+
 static vrl_status apply(const char *key, const char *value, settings *out)
 {
     if (strcasecmp(key, "reserve_factor") == 0)
@@ -63,6 +73,10 @@ static vrl_status apply(const char *key, const char *value, settings *out)
         return share_parse(value, &out->quota_ppm);
     if (strcasecmp(key, "patience") == 0)
         return vrl_duration_parse(value, &out->patience_ns);
+    if (strcasecmp(key, "idle_time") == 0)
+        return parse_time(value, SHORTEST_IDLE_NS, &out->idle_ns);
+    if (strcasecmp(key, "turn") == 0)
+        return parse_time(value, SHORTEST_TURN_NS, &out->turn_ns);
     if (strcasecmp(key, "max_priority") == 0)
         return integer_parse(value, 0, VRL_MAX_PRIORITY, &out->max_priority);
     if (strcasecmp(key, "swap_dir") == 0)
@@ -72,7 +86,7 @@ static vrl_status apply(const char *key, const char *value, settings *out)
     if (strcasecmp(key, "version") == 0)
         return check_version(value);
     return FAIL(VRL_E_INVALID, "no such setting; there are reserve_factor, patience, user_quota, "
-                               "max_priority, swap_dir and swap_limit");
+                               "max_priority, idle_time, turn, swap_dir and swap_limit");
 }
 
 static char *unquote(char *value)
