@@ -81,6 +81,7 @@ void check_room(history *self)
             has_no_size[card->key] |= job_takes_turns(each) && !is_bare;
             promised = is_bare ? 0 : promised;
             context_bytes[card->key] += promised ? 0 : min_u64(each->allocated_bytes[i], CONTEXT);
+            has_woken[card->key] |= job_takes_turns(each);
             has_woken[card->key] |=
                 (promised || each->allocated_bytes[i] > CONTEXT) && each->has_woken;
             resident[card->key] += promised > 0;
@@ -107,13 +108,12 @@ void check_room(history *self)
 static uint64_t lasting_bytes(const history *self, const job_script *endless,
                               const job_script *waiter)
 {
+    /* Where turns have stopped, one that never rests never gives way to a later one. */
+    if (self->ram_bytes < VRL_MAX_BYTES && endless->size_bytes && waiter->size_bytes)
+        return TOTAL;
     if (self->ram_bytes + self->disk_bytes < VRL_MAX_BYTES &&
         endless->gives_way >= GIVES_WAY_BY_SWAPPING)
         return endless->size_bytes ? endless->size_bytes : min_u64(endless->max_bytes, CAPACITY);
-    /* Where turns have stopped, one that never rests never gives way to a later one. */
-    if (self->ram_bytes < VRL_MAX_BYTES && endless->size_bytes && endless->ending == NEVER_ENDS &&
-        waiter->size_bytes)
-        return endless->size_bytes;
     if (endless->gives_way >= GIVES_WAY_WHEN_IDLE ||
         (endless->gives_way == GIVES_WAY_BY_SWAPPING && endless->priority < waiter->priority))
         return CONTEXT;

@@ -13,6 +13,7 @@
 
 /* The jobs that end have only so much work. So all of them end, unless none works for this long. */
 #define STARVATION_NS (30 * MINUTE)
+#define OUTSIDERS_STAY_NS (10 * MINUTE)
 #define MOST_SHOWN 10
 
 static void show_jobs(const history *self)
@@ -40,6 +41,13 @@ void history_tick(history *self)
     /* While nothing happens, time passes in larger steps. */
     uint64_t elapsed_ns = self->now_ns - self->change_ns > SECOND ? 5 * TICK_NS : TICK_NS;
     self->now_ns += elapsed_ns;
+    /* A job with no size waits for these, and others may wait for it to end. */
+    if (self->has_no_sizes && has_come(self, HOUR + OUTSIDERS_STAY_NS, elapsed_ns)) {
+        for (unsigned i = 0; i < self->card_count; i++)
+            self->outside[i].bytes = 0;
+        self->kept.bytes = 0;
+        note_event(self, self->jobs, NULL);
+    }
     for (unsigned i = 0; i < self->job_count; i++)
         job_live(self, &self->jobs[i], elapsed_ns);
     sighting seen;

@@ -297,6 +297,8 @@ static void wait_in_queue(history *self, job *who, const plan_entry *entry)
     if (answer->is_ready) {
         publish_charge(self, who, entry);
     } else if (job_takes_turns(who)) {
+        if (answer->is_first && !request->first_since_ns)
+            request->first_since_ns = self->now_ns;
         if (is_growing(who) && turns_is_refused(self, who, answer)) {
             check_refusal(self, who);
             note_event(self, who, "runs out of memory");

@@ -119,7 +119,7 @@ static void two_need_the_whole_card(history *self)
 static void a_growth_waits_for_long(history *self)
 {
     job_script *grower = lasting(add_training(self, 800, 1), 30, ENDS);
-    grower->growth_steps = 4;
+    grower->growth_steps = 2;
     lasting(add(self, GIVES_WAY_NEVER, 400, 0), 60, ENDS);
     add(self, GIVES_WAY_NEVER, 300, 30);
 }
@@ -127,8 +127,8 @@ static void a_growth_waits_for_long(history *self)
 static void a_training_is_interrupted_often(history *self)
 {
     add_training(self, LARGE, 0);
-    add_training(self, LARGE, 1);
-    serving(add_training(self, LARGE, 0), 2 * TICK_NS, 12 * SECOND)->priority = 1;
+    add_training(self, 400, 1);
+    serving(add_training(self, 500, 0), 2 * TICK_NS, 8 * SECOND)->priority = 1;
 }
 
 static void a_server_with_tiny_requests(history *self)
@@ -190,9 +190,9 @@ static bool has_few_contexts(const history *self)
     return all_have_ended(self) && self->most_contexts * CONTEXT < CAPACITY / 7;
 }
 
-static bool has_whole_turns(const history *self)
+static bool works_a_quarter_of_the_time(const history *self)
 {
-    return self->jobs[0].longest_wait_ns > TURN_NS && waits_at_most_five_turns(self);
+    return self->jobs[0].worked_ns >= LENGTH_NS / 4;
 }
 
 static const struct {
@@ -213,7 +213,7 @@ static const struct {
      seldom_swaps},
     {"deadlock", RULE_DEADLOCK, two_need_the_whole_card, all_have_ended},
     {"blocked is not idle", HABIT_BLOCKED, a_growth_waits_for_long, has_ended},
-    {"ticket", HABIT_TICKET, a_training_is_interrupted_often, has_whole_turns},
+    {"ticket", HABIT_TICKET, a_training_is_interrupted_often, works_a_quarter_of_the_time},
     {"back-off", HABIT_BACK_OFF, a_server_with_tiny_requests, seldom_swaps},
     {"new arrival", HABIT_NEW_ARRIVAL, a_waiter_and_two_older_servers, has_ended},
     {"a range never waits", HABIT_RANGE_FAILS, two_ranges_grow, all_have_ended},

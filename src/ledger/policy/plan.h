@@ -64,9 +64,10 @@ typedef struct decision {
     vrl_shortfall figures; /* why it is not ready */
     unsigned card;         /* the one that the figures are about */
     const lease_record *kept_for; /* with VRL_OBSTACLE_QUEUE and _TURN, or NULL */
-    bool is_first;                /* nobody waits ahead of it, so its patience runs */
-    bool is_hopeless;             /* it will not fit even when every job has ended that will */
-    bool is_crowded_out;          /* outside use or keep-free keeps it from ever fitting */
+    bool is_first;    /* nobody waits ahead of it, so its patience runs; or load control has let it
+                         through */
+    bool is_hopeless; /* it will not fit even when every job has ended that will */
+    bool is_crowded_out; /* outside use or keep-free keeps it from ever fitting */
 } decision;
 
 struct plan_entry {

@@ -21,7 +21,10 @@ void turns_weigh_host(planner *self)
             sums->turn_claimed_bytes += each->claimed_bytes;
             if (!is_recent(self, job))
                 continue;
-            sums->recent_bytes += turn_card_of(each)->need_bytes;
+            /* A request for the whole card only asks what could be had. */
+            const turn_card *own = turn_card_of(each);
+            sums->recent_bytes +=
+                own->need_bytes < each->card->total_bytes ? own->need_bytes : own->size_bytes;
             sums->host_bytes = max_u64(sums->host_bytes, job->holder->record->host_bytes);
         }
     }

@@ -24,6 +24,15 @@ static bool swaps_for(const lease_record *lease, const plan_entry *job)
            (lease_swaps(lease) && lease->rank.priority < job->rank.priority);
 }
 
+static bool is_service_before(const plan_card *other, const plan_entry *job)
+{
+    const plan_entry *holder = other->entry;
+    return holder->turns && holder->record->flags & LEASE_SERVICE && !is_asleep(holder) &&
+           rank_compare(&holder->rank, &job->rank) < 0 &&
+           (holder->rank.priority > job->rank.priority ||
+            other->budgets[BUDGET_OF_CARD]->has_stopped_turns);
+}
+
 static void add_holder(const planner *self, const plan_card *other, const plan_entry *job,
                        bool will_not_end, obstruction *sum)
 {
@@ -42,11 +51,16 @@ static void add_holder(const planner *self, const plan_card *other, const plan_e
     bool lasts = will_not_end || record->flags & LEASE_SERVICE || lease_shrinks(record) ||
                  is_asleep(other->entry);
     *(lasts ? &sum->lasting_context_bytes : &sum->passing_context_bytes) += context_bytes;
+    if (is_service_before(other, job))
+        sum->service_bytes += turn_card_of(other)->size_bytes -
+                              min_u64(context_bytes, turn_card_of(other)->size_bytes);
     if (lasts && !gives) {
         sum->lasting_promised_bytes += promised_bytes;
         return;
     }
     sum->passing_promised_bytes += promised_bytes;
+    if (lease_swaps(record) && !gives && cannot_swap(self, other->entry))
+        sum->stuck_promised_bytes += promised_bytes;
     if (rank_compare(&other->entry->rank, &job->rank) > 0)
         sum->later_promised_bytes += promised_bytes;
 }
@@ -73,15 +87,19 @@ static const obstruction *others_of(const planner *self, const plan_card *held, 
     return &own->others[kind];
 }
 
-/* Contexts may lie beyond the capacity, and so may a job that has the card to itself. */
-static bool fits(const plan_card *held, unsigned kind, uint64_t promised_bytes,
-                 uint64_t context_bytes, uint64_t left_bytes)
+/* While only lasting promises are on the card, contexts may lie beyond the capacity. With none at
+ * all, so may the job itself. */
+static bool fits(const plan_card *held, unsigned kind, const obstruction *others,
+                 uint64_t left_bytes)
 {
+    uint64_t promised_bytes = others->lasting_promised_bytes + others->passing_promised_bytes;
     uint64_t bytes = turn_card_of(held)->need_bytes + promised_bytes;
+    uint64_t all_bytes = bytes + others->lasting_context_bytes + others->passing_context_bytes;
     if (kind == BUDGET_OF_USER)
-        return !card_has_quota(held->card) || bytes + context_bytes <= held->card->quota_bytes;
-    return (!promised_bytes || bytes <= held->card->capacity_bytes) &&
-           bytes + context_bytes <= left_bytes;
+        return !card_has_quota(held->card) || all_bytes <= held->card->quota_bytes;
+    return all_bytes <= left_bytes &&
+           (!promised_bytes ||
+            (others->passing_promised_bytes ? all_bytes : bytes) <= held->card->capacity_bytes);
 }
 
 static uint64_t left_now_bytes(const planner *self, const plan_card *held)
@@ -114,21 +132,29 @@ static bool fits_beside_all(const planner *self, const plan_card *held, uint64_t
 
 typedef enum neighbours {
     BESIDE_LASTING,
-    BESIDE_CONTEXTS, /* and those */
-    BESIDE_PROMISES  /* and both */
+    BESIDE_CONTEXTS, /* those, and all contexts */
+    BESIDE_STUCK,    /* these three are each with the contexts */
+    BESIDE_SERVICES,
+    BESIDE_PROMISES
 } neighbours;
+
+static obstruction only(obstruction others, neighbours whom)
+{
+    if (whom == BESIDE_LASTING)
+        others.passing_context_bytes = 0;
+    if (whom != BESIDE_PROMISES)
+        others.passing_promised_bytes = whom == BESIDE_STUCK      ? others.stuck_promised_bytes
+                                        : whom == BESIDE_SERVICES ? others.service_bytes
+                                                                  : 0;
+    return others;
+}
 
 static bool card_fits_beside(const planner *self, const plan_card *held, neighbours whom)
 {
     bool fits_all = true;
     EACH_BUDGET (kind) {
-        const obstruction *others = others_of(self, held, kind);
-        fits_all &= fits(held, kind,
-                         others->lasting_promised_bytes +
-                             (whom >= BESIDE_PROMISES ? others->passing_promised_bytes : 0),
-                         others->lasting_context_bytes +
-                             (whom >= BESIDE_CONTEXTS ? others->passing_context_bytes : 0),
-                         left_now_bytes(self, held));
+        obstruction others = only(*others_of(self, held, kind), whom);
+        fits_all &= fits(held, kind, &others, left_now_bytes(self, held));
     }
     return fits_all;
 }
@@ -151,14 +177,38 @@ bool turns_fit_beside_sized(const planner *self, const turn_job *job)
     return fits_beside(self, job, BESIDE_PROMISES);
 }
 
+static bool keeps_from_waking(const planner *self, const plan_entry *job, const plan_entry *wake)
+{
+    bool is_kept = false;
+    EACH_CARD (wanted, wake) {
+        EACH_CARD (each, job) {
+            bool is_stuck = cannot_swap(self, job);
+            uint64_t bytes =
+                wanted->target_bytes + (is_stuck ? each->claimed_bytes : each->card->fixed_bytes);
+            is_kept |=
+                (each->budgets[BUDGET_OF_CARD] == wanted->budgets[BUDGET_OF_CARD] && is_stuck) ||
+                (each->budgets[BUDGET_OF_USER] == wanted->budgets[BUDGET_OF_USER] &&
+                 card_has_quota(wanted->card) && bytes > wanted->card->quota_bytes);
+        }
+    }
+    return is_kept;
+}
+
 /* Jobs that each need what another cannot give up would wait for ever. The last that allocates is
  * the one to fail. */
 static bool is_stuck_before(const planner *self, const plan_entry *holder, const plan_entry *job)
 {
     const turn_job *other = holder->turns;
-    return other && other->requests && other->cards[0].size_bytes &&
-           (!other->is_growing || rank_compare(&holder->rank, &job->rank) < 0) &&
-           planner_heeds(self, RULE_DEADLOCK) && !turns_fit_beside_sized(self, other);
+    if (!planner_heeds(self, RULE_DEADLOCK))
+        return false;
+    if (!other)
+        return holder->awaited_request && keeps_from_waking(self, job, holder->awaited_request);
+    /* A swapped job must wake to be refused. */
+    bool may_be_refused =
+        other->is_growing && (holder->record->state == LEASE_RESIDENT || !cannot_swap(self, job));
+    return other->requests && other->cards[0].size_bytes &&
+           (!may_be_refused || rank_compare(&holder->rank, &job->rank) < 0) &&
+           !fits_beside(self, other, BESIDE_STUCK);
 }
 
 bool turns_is_hopeless(const planner *self, const turn_job *job)
@@ -169,10 +219,11 @@ bool turns_is_hopeless(const planner *self, const turn_job *job)
             continue;
         obstruction others[BUDGET_KINDS] = {0};
         add_up(self, each, is_stuck_before, others);
-        EACH_BUDGET (kind)
-            fits_all &= fits(each, kind, others[kind].lasting_promised_bytes,
-                             others[kind].lasting_context_bytes,
+        EACH_BUDGET (kind) {
+            others[kind] = only(others[kind], BESIDE_LASTING);
+            fits_all &= fits(each, kind, &others[kind],
                              left_in_the_end_bytes(each, outside_bytes_of(self, each)));
+        }
     }
     return !fits_all;
 }
@@ -219,7 +270,8 @@ bool turns_yield_to(const plan_entry *holder, const plan_entry *protected)
 }
 
 /* If the job waits for earlier leases to end, only the later ones count against a new one. A job
- * that waits for contexts to go holds up no lease, since one of those could be that lease's. */
+ * that waits for contexts to go holds up no lease, since one of those could be that lease's. Nor
+ * does one that waits for a service to be idle. */
 static bool is_crowded_by(const planner *self, const plan_card *held, const plan_card *asker)
 {
     const lease_record *record = asker->entry->record;
@@ -231,23 +283,24 @@ static bool is_crowded_by(const planner *self, const plan_card *held, const plan
                                               : sub_or_zero(asker->card->fixed_bytes, has_bytes);
     if (planner_is_growth(self, asker->entry))
         promised_bytes = sub_or_zero(promised_bytes, has_bytes);
+    /* The job may be waiting for that very lease to end. */
     if (promised_bytes + context_bytes == 0 ||
+        (asker->held && cannot_swap(self, asker->held->entry)) ||
         fits_beside_all(self, held, promised_bytes + context_bytes) ||
-        !fits_beside(self, held->entry->turns, is_first_context ? BESIDE_LASTING : BESIDE_CONTEXTS))
+        !fits_beside(self, held->entry->turns, is_first_context ? BESIDE_LASTING : BESIDE_SERVICES))
         return false;
     bool fits_now = card_fits_beside(self, held, BESIDE_PROMISES);
     EACH_BUDGET (kind) {
         const plan_budget *sums = held->budgets[kind];
-        const obstruction *others = others_of(self, held, kind);
-        uint64_t sized_bytes = sums->sized_chosen_bytes + (fits_now ? others->passing_promised_bytes
-                                                                    : others->later_promised_bytes);
-        if (sums == asker->budgets[kind] &&
-            !fits(held, kind,
-                  others->lasting_promised_bytes + promised_bytes +
-                      (is_first_context ? 0 : sized_bytes),
-                  others->lasting_context_bytes + others->passing_context_bytes +
-                      sums->admitted_bytes + context_bytes,
-                  left_now_bytes(self, held)))
+        obstruction others = *others_of(self, held, kind);
+        if (!fits_now)
+            others.passing_promised_bytes = others.later_promised_bytes;
+        others.passing_promised_bytes =
+            is_first_context
+                ? 0
+                : others.passing_promised_bytes + sums->sized_chosen_bytes + promised_bytes;
+        others.passing_context_bytes += sums->admitted_bytes + context_bytes;
+        if (sums == asker->budgets[kind] && !fits(held, kind, &others, left_now_bytes(self, held)))
             return true;
     }
     return false;

@@ -84,13 +84,15 @@ void turns_prepare(planner *self)
 {
     EACH_TURN_JOB(job, self)
     set_needs(job, true);
+    turns_weigh_host(self);
     EACH_TURN_JOB(job, self)
     job->is_hopeless = job->is_growing && turns_is_hopeless(self, job);
     /* Such a job must be able to wake, if only to be refused. */
     EACH_TURN_JOB(job, self)
     if (job->is_hopeless)
         set_needs(job, false);
-    turns_weigh_host(self);
+    EACH_TURN_JOB(job, self)
+    job->is_waiting = job->is_growing && !turns_fit_beside_sized(self, job);
 }
 
 static bool is_busy(const turn_job *job)
@@ -98,7 +100,13 @@ static bool is_busy(const turn_job *job)
     return job->holder->is_reclaimable && turn_job_is_active(job);
 }
 
-static void count_busy(const turn_job *job, unsigned sign)
+/* One that waits may be waiting for the very lease that asks for its room. */
+static bool is_firm(const turn_job *job)
+{
+    return is_busy(job) && !job->is_waiting;
+}
+
+static void count_firm(const turn_job *job, unsigned sign)
 {
     EACH_CARD (each, job->holder) {
         EACH_BUDGET (kind)
@@ -128,8 +136,8 @@ void turns_begin_priority(planner *self, int32_t priority)
         return;
     turn_job **end = end_of_priority(self, priority);
     for (turn_job **each = self->turn_order + self->decided_turns; each < end; each++)
-        if (is_busy(*each))
-            count_busy(*each, 1);
+        if (is_firm(*each))
+            count_firm(*each, 1);
 }
 
 uint64_t turns_firm_bytes(const planner *self, const plan_card *card, unsigned kind,
@@ -140,7 +148,7 @@ uint64_t turns_firm_bytes(const planner *self, const plan_card *card, unsigned k
         return bytes;
     EACH_TURN_JOB(job, self)
     EACH_CARD (each, job->holder)
-        if (each->budgets[kind] == card->budgets[kind] && is_busy(job) &&
+        if (each->budgets[kind] == card->budgets[kind] && is_firm(job) &&
             turns_yield_to(job->holder, card->entry))
             bytes -= planner_movable_bytes(each);
     return bytes;
@@ -160,17 +168,24 @@ static void add_load(const turn_job *job)
             max_u64(each->card->min_bytes, each->card->fixed_bytes);
 }
 
+/* Once chosen, a first context is past load control. Else the job that pauses for it would count
+ * against it, wake, and be paused again. */
+static bool is_admitted(const turn_job *job)
+{
+    return job->cards[0].size_bytes || (job->requests && job->requests->record->first_since_ns);
+}
+
 static bool is_load(const planner *self, const turn_job *job)
 {
     const turn_clock *clock = &job->holder->record->clock;
-    return turn_job_is_active(job) && job->cards[0].size_bytes &&
+    return turn_job_is_active(job) && is_admitted(job) &&
            (!clock->running_since_ns || self->in->now_ns < clock->grew_ns + SETTLING_NS) &&
            turns_fit_beside_lasting(self, job);
 }
 
 static bool hold_back_for_load(const planner *self, plan_entry *request)
 {
-    if (!turns_is_first_context(request) || !planner_heeds(self, RULE_LOAD_CONTROL))
+    if (is_admitted(request->holder->turns) || !planner_heeds(self, RULE_LOAD_CONTROL))
         return false;
     EACH_CARD (each, request) {
         const plan_budget *sums = each->budgets[BUDGET_OF_CARD];
@@ -231,7 +246,9 @@ static void answer(planner *self, const turn_job *job, plan_entry *request)
         explain(self, job, request);
     if (result->chosen && turns_is_first_context(request) &&
         job->holder->chosen_request == request) {
-        add_load(job);
+        result->is_first = true;
+        if (!is_admitted(job))
+            add_load(job);
         EACH_CARD (each, request)
             EACH_BUDGET (kind)
                 each->budgets[kind]->admitted_bytes += each->target_bytes;
@@ -272,8 +289,8 @@ void turns_decide_priority(planner *self, int32_t priority)
     turn_job **end = end_of_priority(self, priority);
     turns_sort(self, first, end);
     for (turn_job **each = first; each < end; each++) {
-        if (is_busy(*each))
-            count_busy(*each, -1U);
+        if (is_firm(*each))
+            count_firm(*each, -1U);
         if (is_load(self, *each))
             add_load(*each);
     }

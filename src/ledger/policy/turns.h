@@ -24,7 +24,9 @@ typedef struct obstruction {
     uint64_t lasting_context_bytes;
     uint64_t passing_promised_bytes;
     uint64_t passing_context_bytes;
-    uint64_t later_promised_bytes; /* the part of the passing promises that ranks after the job */
+    uint64_t stuck_promised_bytes; /* the part of the passing promises that cannot be swapped */
+    uint64_t later_promised_bytes; /* and the part that ranks after the job */
+    uint64_t service_bytes; /* the rest of the busy services with no size that always go first */
 } obstruction;
 
 typedef struct turn_card {
@@ -40,6 +42,7 @@ struct turn_job {
     turn_card *cards;
     bool has_work;    /* as its owner says */
     bool is_growing;  /* an allocation waits */
+    bool is_waiting;  /* for others to end, so its memory is of no use to it now */
     bool is_hopeless; /* no order of the jobs would permit that */
     standing standing;
     uint64_t time_ns;
