@@ -16,6 +16,7 @@ BUILD = Path(os.environ.get("VRAMLET_BUILD", Path(__file__).parents[1] / "build"
 VRAMLET = str(BUILD / "vramlet")
 MIB = 1 << 20
 GIB = 1 << 30
+NO_SIZE = "no size"
 
 IS_CHECK = "--check" in sys.argv
 
@@ -64,7 +65,8 @@ def parse_samples(text: str) -> list[float]:
 def under_run(
     size: str, *command: str | Path, options: tuple[str, ...] = (), build: Path = BUILD
 ) -> list[str]:
-    return [str(build / "vramlet"), "run", "--vram", size, *options, "--", *map(str, command)]
+    budget = () if size == NO_SIZE else ("--vram", size)
+    return [str(build / "vramlet"), "run", *budget, *options, "--", *map(str, command)]
 
 
 def await_card() -> None:

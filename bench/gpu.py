@@ -5,7 +5,6 @@ It needs PyTorch, CuPy, JAX and nvidia-ml-py, and its sizes suit an 80 GB card.
 
 import contextlib
 import os
-import random
 import statistics
 import threading
 import time
@@ -27,10 +26,18 @@ from common import (
     spread,
     under_run,
 )
-from jobs import TORCH_ALLOCATORS, Job, end_all, share_cores, time_driver_pairs, warm_up, workload
+from jobs import (
+    TORCH_ALLOCATORS,
+    Job,
+    end_all,
+    share_cores,
+    time_driver_pairs,
+    time_turns,
+    warm_up,
+    workload,
+)
 
 H100_BYTES = 81559 << 20  # a larger card is given the capacity of this one
-STEPS_A_TURN = 3
 # Processes of each kind, and rounds. With cudaMallocAsync a step waits for the CPU, and is noisier.
 STEP_SAMPLES = {"default": (2, 10), "expandable segments": (2, 10), "cudaMallocAsync": (4, 16)}
 BUDGETS_GIB = (2, 10)
@@ -134,20 +141,6 @@ def six_jobs(folder: Path) -> None:
         job.tell()
     dead = sum(job.finish() != 0 and "out of memory" in job.log.read_text() for job in plain_jobs)
     report(f"without it: {dead} of 6 die out of memory", "some die", dead > 0)
-
-
-def time_turns(jobs: list[Job], rounds: int) -> dict[Job, list[float]]:
-    """Short turns in random order, since the card's clock moves with its power and heat."""
-    shuffler = random.Random(0)
-    step_ms: dict[Job, list[float]] = {job: [] for job in jobs}
-    for _ in range(rounds):
-        for job in shuffler.sample(jobs, len(jobs)):
-            for _ in range(STEPS_A_TURN):
-                job.tell()
-            step_ms[job].append(
-                statistics.mean(1000 * float(job.hear()) for _ in range(STEPS_A_TURN))
-            )
-    return step_ms
 
 
 def step_time(folder: Path) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import statistics
 import subprocess
 import sys
 import time
@@ -25,6 +27,7 @@ DRIVER_PAIRS = [
     ("cuMemAllocAsync and free, 64 to 256 MiB", "async", 256 * MIB, 20000),
 ]
 DRIVER_PAIR_ROUNDS = 21
+STEPS_A_TURN = 3
 
 
 class Job:
@@ -85,6 +88,20 @@ def share_cores(jobs: list[Job], count: int) -> None:
         for process in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
             for thread in os.listdir(f"/proc/{process}/task"):
                 os.sched_setaffinity(int(thread), cores)
+
+
+def time_turns(jobs: list[Job], rounds: int) -> dict[Job, list[float]]:
+    """Short turns in random order, since the card's clock moves with its power and heat."""
+    shuffler = random.Random(0)
+    step_ms: dict[Job, list[float]] = {job: [] for job in jobs}
+    for _ in range(rounds):
+        for job in shuffler.sample(jobs, len(jobs)):
+            for _ in range(STEPS_A_TURN):
+                job.tell()
+            step_ms[job].append(
+                statistics.mean(1000 * float(job.hear()) for _ in range(STEPS_A_TURN))
+            )
+    return step_ms
 
 
 def end_all(jobs: list[Job]) -> None:

@@ -2,6 +2,7 @@
 
 sum:    prints a checksum of the weights.
 negate: changes the sign of every weight, and so of the checksum, and prints that.
+answer SECONDS: prints the checksum, goes on computing it for that long, and prints it again.
 launch: prints the seconds that 2,000 tiny kernels take.
 bounce: prints the seconds that .cpu() and .cuda() take for the weights.
 link:   prints the link's bytes a second, out, in, and each way when it does both at once.
@@ -67,6 +68,12 @@ sources: list[torch.Tensor] = []
 for line in sys.stdin:
     if line.strip() == "launch":
         print(seconds(launch), flush=True)
+    elif line.startswith("answer"):
+        print(checksum(), flush=True)
+        end = time.monotonic() + float(line.split()[1])
+        while time.monotonic() < end:
+            checksum()
+        print(checksum(), flush=True)
     elif line.strip() == "link":
         print(*link_rates(), flush=True)
     elif line.strip() == "bounce":

@@ -76,7 +76,7 @@ static void say_timeout(vrl_ledger *ledger, const lease_rank *job)
     say("no room came in time, so the job is being ended%s%s", *reason ? ": " : "", reason);
 }
 
-void hold_up_review(hold_up *self, vrl_ledger *ledger, const lease_rank *job)
+void hold_up_review(hold_up *self, vrl_ledger *ledger, const lease_rank *job, bool is_told)
 {
     uint64_t now_ns = clock_now_ns();
     uint64_t interrupted_ns = self->interrupted_ns;
@@ -90,7 +90,7 @@ void hold_up_review(hold_up *self, vrl_ledger *ledger, const lease_rank *job)
                now_ns >= max_u64(self->stuck_since_ns, interrupted_ns) + INTERRUPT_PATIENCE_NS) {
         say("the job is paused and cannot act on Ctrl-C, so it is being ended");
         self->verdict = VERDICT_INTERRUPTED;
-    } else if (now_ns >= self->next_news_ns) {
+    } else if (now_ns >= self->next_news_ns && !is_told) {
         tell(self, ledger, job);
     }
 }

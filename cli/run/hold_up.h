@@ -37,7 +37,8 @@ typedef struct hold_up {
 void hold_up_note(hold_up *self, hold_up_state now);
 /* Whether the job should run soon, to act on a signal. */
 bool hold_up_is_hurried(const hold_up *self);
-/* Says what is due, and sets the verdict. The ledger must be unlocked. */
-void hold_up_review(hold_up *self, vrl_ledger *ledger, const lease_rank *job);
+/* Says what is due, and sets the verdict. With `is_told` the user knows the cause already. The
+ * ledger must be unlocked. */
+void hold_up_review(hold_up *self, vrl_ledger *ledger, const lease_rank *job, bool is_told);
 
 #endif

@@ -323,7 +323,7 @@ static void *watch(void *argument)
             self->has_woken = true;
         }
         parking_publish(self, has_woken);
-        hold_up_review(&self->hold_up, self->ledger, &self->rank);
+        hold_up_review(&self->hold_up, self->ledger, &self->rank, self->has_told_failed_wake);
         if (is_open) {
             answer(self, CONTROL_ASK_WAKE, has_woken ? "woke" : "is awake", has_woken);
             self->has_told_failed_wake = false;

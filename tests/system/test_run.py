@@ -75,7 +75,6 @@ def test_sizes(host, size, expected):
         ("--vram 99999999999999999999G true", "too large"),
         ("--vram 0G true", "zero"),
         ("--vram 101% true", "more than 100%"),
-        ("true", "needs a budget"),
         ("--vram 1G", "needs a command"),
         ("--vram", "needs a value"),
         ("--vram 1G --fast true", "--fast is not an option"),

@@ -10,7 +10,7 @@ import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from harness import GIB, IS_REAL, MIB, ROOT, until
+from harness import GIB, IS_REAL, MIB, NO_SIZE, ROOT, until
 from parking import loaded
 from test_cap import card_use
 
@@ -71,6 +71,26 @@ class Soak:
                 server = None
         assert not server or (server.ask("check"), server.finish()) == (0, 0)
 
+    def run_with_no_size(self, name):
+        """It must get all that it asks for, however long that takes."""
+        for rng in self.rounds(name, 0.5):
+            job = self.gpu.client(NO_SIZE, "--priority", rng.choice([0, 0, 1]))
+            assert job.ask("keep", "twice", 2 * MIB) == 0
+            for _ in range(rng.randint(1, 4)):
+                size = int(rng.uniform(0.05, 0.13) * self.capacity)
+                assert job.ask("take", "alloc", size) == 0, job.said()
+            fate = rng.choice(["ended", "ended", "were killed", "lost their run"])
+            if fate == "lost their run":
+                job.kill()
+            job.tell("check")
+            time.sleep(rng.random() * 0.4)
+            if fate == "were killed":
+                os.killpg(job.pid, signal.SIGKILL)
+            else:
+                assert (job.line(), job.ask("check")) == ("0", 0)
+            job.finish()
+            self.counts[f"jobs with no size that {fate}"] += 1
+
     @contextlib.contextmanager
     def training(self):
         """A busy job of the lowest priority, which yields to all."""
@@ -104,11 +124,13 @@ class Soak:
 
 
 def test_every_survivor_is_right_and_the_card_ends_empty(gpu):
+    gpu.settle("idle_time = 200ms\nturn = 1s\n")
     use, soak = card_use(gpu), Soak(gpu)
     cache = gpu.start_cache(*CACHE)
     with soak.training(), ThreadPoolExecutor(8) as pool:
         parts = [
             *(pool.submit(soak.submit_jobs, name) for name in "ab"),
+            *(pool.submit(soak.run_with_no_size, name) for name in "cd"),
             pool.submit(soak.serve, "fixed", soak.size(0.4)),
             pool.submit(soak.serve, "ranged", f"{soak.size(0.3)}..{soak.size(0.6)}"),
             pool.submit(soak.watch),
@@ -120,5 +142,6 @@ def test_every_survivor_is_right_and_the_card_ends_empty(gpu):
     soak.counts["resizes of the cache"] = len(gpu.stop_cache(cache))
     print(dict(soak.counts))
     assert all(soak.counts[each] for each in ("requests", "parks seen", "looks with a queue"))
+    assert any("no size" in each for each in soak.counts)
     until(lambda: not gpu.device()["leases"] and use() <= 0)
     assert (gpu.device()["queue"], list(gpu.ledger.iterdir())) == ([], [])

@@ -177,6 +177,11 @@ bool turns_fit_beside_sized(const planner *self, const turn_job *job)
     return fits_beside(self, job, BESIDE_PROMISES);
 }
 
+bool turns_fit_beside_services(const planner *self, const turn_job *job)
+{
+    return fits_beside(self, job, BESIDE_SERVICES);
+}
+
 static bool keeps_from_waking(const planner *self, const plan_entry *job, const plan_entry *wake)
 {
     bool is_kept = false;

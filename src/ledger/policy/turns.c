@@ -92,7 +92,8 @@ void turns_prepare(planner *self)
     if (job->is_hopeless)
         set_needs(job, false);
     EACH_TURN_JOB(job, self)
-    job->is_waiting = job->is_growing && !turns_fit_beside_sized(self, job);
+    job->is_waiting = job->is_growing &&
+                      !(turns_fit_beside_sized(self, job) && turns_fit_beside_services(self, job));
 }
 
 static bool is_busy(const turn_job *job)

@@ -82,6 +82,8 @@ void turns_sort(const planner *self, turn_job **first, turn_job **end);
 bool turns_fit_beside_lasting(const planner *self, const turn_job *job);
 /* Whether it could run now, were it not for the other jobs with no size. */
 bool turns_fit_beside_sized(const planner *self, const turn_job *job);
+/* Likewise, while the services among those that always go first are busy. */
+bool turns_fit_beside_services(const planner *self, const turn_job *job);
 bool turns_is_hopeless(const planner *self, const turn_job *job);
 /* Whether the request would fail even with the card to itself. */
 bool turns_is_impossible(const planner *self, const plan_entry *request);

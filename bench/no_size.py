@@ -1,0 +1,237 @@
+"""Unmodified programs under `vramlet run` with no size. Usage: no_size.py [PART...]
+
+It needs an idle 80 GB card, 128 GiB of RAM and PyTorch. Each part measures its own baseline.
+"""
+
+import itertools
+import os
+import random
+import statistics
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from common import GIB, MIB, NO_SIZE, changes, report, require, run_parts, spread, under_run
+from jobs import Job, ask, card_status, end_all, share_cores, time_turns, warm_up, workload
+
+SWEEP_GIB = (12, 40, 5, 22, 9, 29, 4, 18, 14, 7)
+ALONE_SECONDS = 10
+LARGE_GIB = "47"
+REQUESTS = 6
+NOTEBOOK = """
+import torch
+live, cached = (torch.rand(gib << 28, device="cuda") for gib in (1, 30))
+del cached
+while input():
+    print(live.sum().item(), flush=True)
+"""
+
+
+def start(folder: Path, name: str, argument: str, *options: str) -> Job:
+    command = workload(name, argument, None)
+    return Job(folder, under_run(NO_SIZE, *command, options=options), {})
+
+
+def lease_of(job: Job) -> Any:
+    pid = job.process.pid
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return next(each for each in card_status()["leases"] if str(each["pid"]) in children)
+
+
+def train_alone(folder: Path) -> list[list[str]]:
+    """Each one's steps, digest and bytes."""
+    jobs = [Job(folder, workload("learn.py", str(gib), None), {}) for gib in SWEEP_GIB]
+    results = []
+    for job in jobs:
+        results.append(ask(job, f"for {ALONE_SECONDS}").split())
+        end_all([job])
+    return results
+
+
+def train_at_once(folder: Path, sizes: list[str], alone: list[list[str]]) -> tuple[float, int]:
+    """From the first start to the last result; and how many have the losses that they had alone."""
+    began = time.monotonic()
+    jobs = [
+        Job(folder, workload("learn.py", str(gib), size), {})
+        for gib, size in zip(SWEEP_GIB, sizes, strict=True)
+    ]
+    for job, (steps, _, _) in zip(jobs, alone, strict=True):
+        job.tell(f"steps {steps}")
+    same = sum(job.hear().split()[1] == each[1] for job, each in zip(jobs, alone, strict=True))
+    seconds = time.monotonic() - began
+    for gib, job in zip(SWEEP_GIB, jobs, strict=True):
+        same -= job.finish() != 0
+        if sizes[0] == NO_SIZE:
+            report(f"  {gib} GiB: {job.log.read_text().splitlines()[-1]}")
+    return seconds, same
+
+
+def sweep(folder: Path) -> None:
+    alone = train_alone(folder)
+    used = [int(each[2]) for each in alone]
+    extent = f"{min(used) / GIB:.1f} to {max(used) / GIB:.1f} GiB, {sum(used) / GIB:.0f} in all"
+    report(f"10 trainings of {ALONE_SECONDS} s alone: {extent}")
+    # With the cap's headroom.
+    exact, _ = train_at_once(folder, [f"{each + 300 * MIB}B" for each in used], alone)
+    took, same = train_at_once(folder, [NO_SIZE] * len(used), alone)
+    require(f"{same} of {len(used)} finish with the same losses", "all", same == len(used))
+    figure = f"no sizes {took:.1f} s, exact sizes {exact:.1f} s: {took / exact:.2f} x"
+    report(figure, "at most 1.25 x", took <= 1.25 * exact)
+
+
+def steps_a_second_alone(folder: Path) -> float:
+    plain = Job(folder, workload("learn.py", LARGE_GIB, None), {})
+    plain.tell("ever")
+    times = [float(plain.hear()) for _ in range(18)][2:]
+    end_all([plain])
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+def follow_steps(training: Job) -> list[float]:
+    """The list grows as it trains."""
+    times: list[float] = []
+    training.tell("ever")
+    lines = training.process.stdout or ()
+    threading.Thread(target=lambda: times.extend(map(float, lines)), daemon=True).start()
+    return times
+
+
+def await_steps(training: Job, times: list[float], count: int) -> None:
+    while len(times) < count:
+        if training.process.poll() is not None:
+            raise ChildProcessError(training.log.read_text()[-1500:])
+        time.sleep(0.05)
+
+
+def request(server: Job, work_seconds: float, checksum: str) -> float:
+    """Gives the time to the start of the answer."""
+    began = time.monotonic()
+    first = ask(server, f"answer {work_seconds}")
+    seconds = time.monotonic() - began
+    if (first, server.hear()) != (checksum, checksum):
+        raise ChildProcessError("a server's memory has changed")
+    return seconds
+
+
+def server_and_training(folder: Path) -> None:
+    server = start(folder, "serve.py", LARGE_GIB, "--priority=1", "--service")
+    training = start(folder, "learn.py", LARGE_GIB)
+    plain_rate = steps_a_second_alone(folder)
+    checksum = ask(server, "sum")
+    steps = follow_steps(training)
+    await_steps(training, steps, 5)
+    began, waits, jitter = time.monotonic(), [], random.Random(0)
+    for index in range(REQUESTS):
+        time.sleep(max(0, began + 10 * index + jitter.uniform(0, 2) - time.monotonic()))
+        waits.append(request(server, 2, checksum))
+    time.sleep(max(0, began + 10 * REQUESTS - time.monotonic()))
+    share = sum(each > began for each in steps) / (time.monotonic() - began) / plain_rate
+    sizes = [lease_of(job)["budget_bytes"] / GIB for job in (server, training)]
+    end_all([server, training])
+    report(f"a server of {sizes[0]:.1f} GiB and a training of {sizes[1]:.1f} GiB")
+    figure = f"answers begin after {' '.join(f'{each:.2f}' for each in waits)} s"
+    report(figure, "each within 2 s", max(waits) <= 2)
+    report(f"the training keeps {share:.0%} of its speed", "at least 55%", share >= 0.55)
+
+
+def two_servers(folder: Path) -> None:
+    """Each has its next request as soon as it has answered."""
+    servers = [start(folder, "serve.py", LARGE_GIB, "--service") for _ in range(2)]
+    checksums = [ask(server, "sum") for server in servers]
+    end = time.monotonic() + 30
+
+    def keep_asking(index: int) -> list[float]:
+        times = []
+        while (began := time.monotonic()) < end:
+            request(servers[index], 0.2, checksums[index])
+            times.append(time.monotonic() - began)
+        return times
+
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(keep_asking, range(2)))
+    end_all(servers)
+    for times in answers:
+        figure = f"{len(times)} answers in 30 s, the slowest in {max(times):.1f} s"
+        report(figure, "within 10 s", max(times) <= 10)
+
+
+def two_trainings(folder: Path) -> None:
+    """From the first switch to the third, so each has one whole turn."""
+    jobs = [start(folder, "learn.py", LARGE_GIB) for _ in range(2)]
+    plain_rate = steps_a_second_alone(folder)
+    first = follow_steps(jobs[0])
+    await_steps(jobs[0], first, 2)
+    second = follow_steps(jobs[1])
+    changes_of_hands: list[float] = []
+    while len(changes_of_hands) < 3:
+        await_steps(jobs[1], second, len(second) + (len(changes_of_hands) == 2))
+        time.sleep(0.2)
+        both = sorted([(each, 0) for each in first] + [(each, 1) for each in second])
+        changes_of_hands = [a[0] for a, b in itertools.pairwise(both) if a[1] != b[1]]
+    leases = [lease_of(job) for job in jobs]
+    end_all(jobs)
+    began, ended = changes_of_hands[0], changes_of_hands[2]
+    counts = [sum(began < each <= ended for each in times) for times in (first, second)]
+    lost = 1 - sum(counts) / (ended - began) / plain_rate
+    report(f"two turns take {ended - began:.1f} s; status: {'; '.join(leases[0]['notes'])}")
+    report(f"{lost:.1%} of the plain speed is lost", "at most 10%", lost <= 0.1)
+    figure = f"{counts[0]} and {counts[1]} steps"
+    report(figure, "even, within 10%", min(counts) >= 0.9 * max(counts))
+
+
+def idle_notebook(folder: Path) -> None:
+    notebook = Job(folder, under_run(NO_SIZE, sys.executable, "-c", NOTEBOOK), {})
+    server = start(folder, "serve.py", LARGE_GIB)
+    answer = ask(notebook, "sum")
+    before = lease_of(notebook)["actual_bytes"]
+    ask(server, "sum")
+    after = lease_of(notebook)
+    is_same = ask(notebook, "sum") == answer
+    end_all([notebook, server])
+    copied = after["parked_bytes"] + after["disk_bytes"]
+    figure = (
+        f"a notebook with 1 GiB live goes from {before / GIB:.1f} to "
+        f"{after['actual_bytes'] / GIB:.1f} GiB, and {copied // MIB} MiB are copied"
+    )
+    require(figure, "at most 1 GiB", is_same and copied <= GIB and before > 30 * GIB)
+
+
+def above_capacity(folder: Path) -> None:
+    other, large = start(folder, "serve.py", "2"), start(folder, "serve.py", "74")
+    sums = [ask(job, "sum") for job in (other, large)]
+    used, capacity = lease_of(large)["actual_bytes"], card_status()["capacity_bytes"]
+    is_same = [ask(job, "sum") for job in (other, large)] == sums
+    end_all([other, large])
+    figure = f"a job has {used / GIB:.1f} GiB, where the capacity is {capacity / GIB:.1f}"
+    require(figure, "it runs, in turn with another", is_same and used > max(capacity, 74 * GIB))
+
+
+def alone_speed(folder: Path) -> None:
+    jobs = [Job(folder, workload("train.py", "steps", each), {}) for each in (None, NO_SIZE) * 2]
+    warm_up(jobs, "")
+    share_cores(jobs, 2)
+    step_ms = time_turns(jobs, 12)
+    end_all(jobs)
+    plain, ours = (
+        [*map(statistics.mean, zip(*(step_ms[job] for job in jobs[at::2]), strict=True))]
+        for at in (0, 1)
+    )
+    change = changes(ours, plain)
+    figure = f"a step: plain {spread(plain, '.2f', 'ms')}, with no size {spread(change, '+.2%')}"
+    report(figure, "within 3%", statistics.median(change) <= 0.03)
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("VRAMLET_DEVICE", "0")
+    run_parts(
+        sweep,
+        server_and_training,
+        two_servers,
+        two_trainings,
+        idle_notebook,
+        above_capacity,
+        alone_speed,
+    )
