@@ -123,18 +123,26 @@ def server_and_training(folder: Path) -> None:
     checksum = ask(server, "sum")
     steps = follow_steps(training)
     await_steps(training, steps, 5)
-    began, waits, jitter = time.monotonic(), [], random.Random(0)
-    for index in range(REQUESTS):
-        time.sleep(max(0, began + 10 * index + jitter.uniform(0, 2) - time.monotonic()))
-        waits.append(request(server, 2, checksum))
-    time.sleep(max(0, began + 10 * REQUESTS - time.monotonic()))
-    share = sum(each > began for each in steps) / (time.monotonic() - began) / plain_rate
     sizes = [lease_of(job)["budget_bytes"] / GIB for job in (server, training)]
-    end_all([server, training])
     report(f"a server of {sizes[0]:.1f} GiB and a training of {sizes[1]:.1f} GiB")
-    figure = f"answers begin after {' '.join(f'{each:.2f}' for each in waits)} s"
-    report(figure, "each within 2 s", max(waits) <= 2)
-    report(f"the training keeps {share:.0%} of its speed", "at least 55%", share >= 0.55)
+    dice = random.Random(0)
+    for name, offsets in [
+        ("every 10 s", [10.0 * index for index in range(REQUESTS)]),
+        ("at random times", sorted(dice.uniform(0, 10 * REQUESTS - 5) for _ in range(REQUESTS))),
+    ]:
+        began, waits = time.monotonic(), []
+        for offset in offsets:
+            time.sleep(max(0, began + offset - time.monotonic()))
+            waits.append(request(server, 2, checksum))
+        time.sleep(max(0, began + 10 * REQUESTS - time.monotonic()))
+        done = [each for each in steps if each > began]
+        share = len(done) / (time.monotonic() - began) / plain_rate
+        pauses = [b - a - 1 / plain_rate for a, b in itertools.pairwise(done) if b - a > 2]
+        figure = f"{name}: answers begin after {' '.join(f'{each:.2f}' for each in waits)} s"
+        report(figure, "each within 2 s", max(waits) <= 2)
+        figure = f"the training keeps {share:.1%}; it pauses for {spread(pauses, '.2f', 's')}"
+        report(figure, "at least 55%", share >= 0.55)
+    end_all([server, training])
 
 
 def two_servers(folder: Path) -> None:

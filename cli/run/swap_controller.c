@@ -307,6 +307,13 @@ static bool has_wake_failed(const swap_controller *self)
            !clients_owe_answers(&self->clients) && clients_sum(&self->clients).hindrance;
 }
 
+/* Another job may be waiting for the moment when this one becomes idle. */
+static uint64_t time_to_tick_ns(const swap_controller *self)
+{
+    uint64_t left_ns = sub_or_zero(self->clients.worked_ns + self->idle_ns, clock_now_ns());
+    return left_ns ? min_u64(left_ns, TICK_NS) : TICK_NS;
+}
+
 static void *watch(void *argument)
 {
     swap_controller *self = argument;
@@ -334,7 +341,7 @@ static void *watch(void *argument)
 
         bool heeds_plan = is_open || self->state != LEASE_RESIDENT;
         clients_hear(&self->clients, heeds_plan ? self->watch.poll_fd : -1,
-                     self->must_look && heeds_plan ? 0 : TICK_NS);
+                     self->must_look && heeds_plan ? 0 : time_to_tick_ns(self));
         (void)clients_listen(&self->clients, self->ledger->folder, self->rank.id);
         if (clients_are_asking(&self->clients, CONTROL_ASK_PARK))
             park_by_hand(self);

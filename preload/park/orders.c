@@ -58,7 +58,7 @@ static void settle_account(account *each, void *closure)
     card->is_charged = account_publish(each) > 0;
 }
 
-static void note_work(control_message *report)
+void orders_note_work(control_message *report)
 {
     if (gate_take_work())
         report->worked_ns = clock_now_ns();
@@ -71,7 +71,7 @@ static vrl_status shut(uint64_t idle_since_ns, control_message *report)
     vrl_status status = gate_read() == GATE_SHUT
                             ? VRL_OK
                             : quiesce_process(idle_since_ns ? IDLE_REST_NS : CONTROL_REST_NS);
-    note_work(report);
+    orders_note_work(report);
     if (status == VRL_E_TIMEOUT)
         report->worked_ns = clock_now_ns();
     if (status != VRL_OK)
@@ -234,7 +234,7 @@ void orders_describe(control_message *report)
     report->is_blocked = gate_read() != GATE_OPEN && gate_is_blocking();
     report->waits_for_room = gate_is_waiting_for_room();
     report->has_cache = caches_exist();
-    note_work(report);
+    orders_note_work(report);
     accounts_lock();
     accounts_each(describe_card, report);
     accounts_unlock();

@@ -11,6 +11,8 @@ void orders_carry_out(const control_message *order, control_message *report, int
 
 /* Updates the fields of the report that do not depend on an order. */
 void orders_describe(control_message *report);
+/* Only its worked_ns. */
+void orders_note_work(control_message *report);
 
 /* Between orders: gives host copies back where that is due. True if it gave some. */
 bool orders_reclaim(const control_message *report);

@@ -21,6 +21,9 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#define REPORT_INTERVAL_MS 100
+#define LOOKS_PER_REPORT 5
+
 static atomic_bool is_started;
 static atomic_bool is_connected;
 static atomic_int wake_fd = -1;
@@ -93,6 +96,18 @@ static void serve_supervisor(control_client *self, own_wake *wake)
     control_client_send_report(self);
 }
 
+/* While it works it looks more often than it reports, since another job may be waiting for the
+ * moment when it stops. */
+static void await_next_report(control_client *self)
+{
+    bool is_working = clock_now_ns() - self->report.worked_ns < REPORT_INTERVAL_MS * MILLISECOND;
+    int looks = is_working ? LOOKS_PER_REPORT : 1;
+    while (!control_client_wait(self, wake_fd,
+                                REPORT_INTERVAL_MS / (is_working ? LOOKS_PER_REPORT : 1)) &&
+           --looks)
+        orders_note_work(&self->report);
+}
+
 static void *control(void *unused)
 {
     (void)unused;
@@ -112,7 +127,7 @@ static void *control(void *unused)
         else
             wake_without_supervisor(&self, &wake);
         if (!orders_reclaim(&self.report))
-            control_client_wait(&self, wake_fd);
+            await_next_report(&self);
     }
     return NULL;
 }

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define REPORT_INTERVAL_MS 100
 /* A supervisor whose socket was deleted makes it again well within this. */
 #define SUPERVISOR_RETURN_NS SECOND
 
@@ -58,9 +57,9 @@ void control_client_send_report(control_client *self)
         self->sent = self->report;
 }
 
-void control_client_wait(const control_client *self, int wake_fd)
+bool control_client_wait(const control_client *self, int wake_fd, int timeout_ms)
 {
     struct pollfd sources[] = {{.fd = self->fd, .events = POLLIN},
                                {.fd = wake_fd, .events = POLLIN}};
-    poll(sources, COUNT_OF(sources), REPORT_INTERVAL_MS);
+    return poll(sources, COUNT_OF(sources), timeout_ms) != 0;
 }

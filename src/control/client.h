@@ -28,7 +28,7 @@ control_received control_client_receive(control_client *self, control_message *o
 /* Sends the report if it has changed. */
 void control_client_send_report(control_client *self);
 
-/* Returns when a message comes, `wake_fd` is readable, or the next report is due. */
-void control_client_wait(const control_client *self, int wake_fd);
+/* True when a message comes or `wake_fd` is readable, and false when the time is up. */
+bool control_client_wait(const control_client *self, int wake_fd, int timeout_ms);
 
 #endif

@@ -60,14 +60,23 @@ void history_tick(history *self)
     plan_free(&seen.plan);
 }
 
+static bool has_unfinished_job(const history *self)
+{
+    for (const job *each = self->jobs; each < self->jobs + self->job_count; each++)
+        if (each->script.ending == ENDS && each->phase != ENDED)
+            return true;
+    return false;
+}
+
 static void play(history *self)
 {
     history_make_up(self);
-    while (!self->violation && has_work_left(self)) {
+    /* Jobs with no size that cannot end must still not go in circles. */
+    while (!self->violation && self->now_ns - self->progress_ns <= STARVATION_NS &&
+           (has_work_left(self) || (self->has_no_sizes && has_unfinished_job(self))))
         history_tick(self);
-        if (self->now_ns - self->progress_ns > STARVATION_NS)
-            self->violation = "a job that can fit never runs to its end";
-    }
+    if (!self->violation && has_work_left(self))
+        self->violation = "a job that can fit never runs to its end";
     if (self->is_traced)
         show_jobs(self);
     for (unsigned i = 0; i < self->job_count; i++)

@@ -2,6 +2,7 @@
  * an elastic holder do. All that act in one tick act on the same plan, so their charges race. */
 #include "simulator.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define BACK_OFF_NS (5 * SECOND)
@@ -299,7 +300,10 @@ static void wait_in_queue(history *self, job *who, const plan_entry *entry)
     } else if (job_takes_turns(who)) {
         if (answer->is_first && !request->first_since_ns)
             request->first_since_ns = self->now_ns;
-        if (is_growing(who) && turns_is_refused(self, who, answer)) {
+        if (!answer->is_hopeless)
+            who->hopeless_since_ns = 0;
+        if (is_growing(who) && (answer->is_hopeless || !answer->may_wait) &&
+            turns_is_refused(self, who)) {
             check_refusal(self, who);
             note_event(self, who, "runs out of memory");
             job_clear(who);
@@ -503,6 +507,10 @@ static void follow_plan(history *self, job *who, const sighting *seen)
 {
     const plan_entry *held = sighting_find(seen, who->lease);
     const plan_entry *asked = sighting_find(seen, who->request);
+    if (asked && (asked->answer.chosen != 0) != who->was_chosen && self->is_traced)
+        printf("%8s    job %td is %schosen\n", "", who - self->jobs,
+               who->was_chosen ? "no longer " : "");
+    who->was_chosen = asked && asked->answer.chosen;
     if (held && job_takes_turns(who)) {
         who->is_blocked = held->is_blocked;
         who->has_used_turn = held->has_used_turn;

@@ -94,6 +94,7 @@ typedef struct job {
     bool rests_as_idle;
     bool must_wake;
     bool was_protected;
+    bool was_chosen;
     bool has_woken;
     target_delay delay;
 
@@ -194,7 +195,7 @@ bool job_takes_turns(const job *who);
 void turns_arrive(history *self, job *who);
 void turns_keep_time(history *self, job *who, bool has_work, uint64_t elapsed_ns);
 uint64_t turns_next_size(history *self, const job *who);
-bool turns_is_refused(history *self, job *who, const decision *answer);
+bool turns_is_refused(history *self, job *who);
 
 /* checks.c */
 void note_event(history *self, const job *who, const char *what);

@@ -79,10 +79,15 @@ uint64_t turns_next_size(history *self, const job *who)
     return random_below(self, 6) ? size_bytes : CONTEXT + random_below(self, size_bytes - CONTEXT);
 }
 
-bool turns_is_refused(history *self, job *who, const decision *answer)
+/* By a plan of its own, since others may have acted on the tick's. */
+bool turns_is_refused(history *self, job *who)
 {
-    if (!answer->is_hopeless || !who->hopeless_since_ns)
-        who->hopeless_since_ns = answer->is_hopeless ? self->now_ns : 0;
-    return !answer->may_wait ||
+    sighting own;
+    sighting_take(self, who->request, false, &own);
+    decision answer = own.plan.request->answer;
+    plan_free(&own.plan);
+    if (!answer.is_hopeless || !who->hopeless_since_ns)
+        who->hopeless_since_ns = answer.is_hopeless ? self->now_ns : 0;
+    return !answer.may_wait ||
            (who->hopeless_since_ns && self->now_ns - who->hopeless_since_ns >= CROWDED_GRACE_NS);
 }

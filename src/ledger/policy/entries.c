@@ -79,11 +79,14 @@ static void set_aside(planner *self, plan_card *card)
             sums->droppable_bytes += sub_or_zero(card->claimed_bytes, card->fixed_bytes);
     }
     plan_budget *whole = card->budgets[BUDGET_OF_CARD];
-    if (is_swapped && !lease_has_pending_charge(record, self->in->now_ns))
+    /* A job with no size that has only its context has nothing to swap, and no promise either. */
+    bool is_bare = lease_takes_turns(record) && card->claimed_bytes <= card->context_bytes;
+    if (is_bare || (is_swapped && !lease_has_pending_charge(record, self->in->now_ns)))
         card->swapped_context_bytes = card->context_bytes;
     whole->swapped_context_bytes += card->swapped_context_bytes;
     whole->transient_context_bytes += sub_or_zero(card->context_bytes, card->lasting_bytes);
-    planner_set_context_only(card, is_swapped || card->claimed_bytes > card->fixed_bytes);
+    planner_set_context_only(card,
+                             is_swapped || is_bare || card->claimed_bytes > card->fixed_bytes);
     if (card->card->parent_id && !record->is_damaged)
         whole->promised_direct_bytes =
             max_u64(whole->promised_direct_bytes, card->card->outside_bytes);

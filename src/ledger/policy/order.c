@@ -79,7 +79,7 @@ void planner_decide_busy(const planner *self, plan_entry *holder)
     keep_or_swap(holder, stays);
     EACH_CARD (each, holder) {
         plan_budget *sums = each->budgets[BUDGET_OF_CARD];
-        planner_set_context_only(each, !stays);
+        planner_set_context_only(each, !stays || planner_movable_bytes(each) == 0);
         sums->running_count += stays;
         if (stays) /* those behind it make way first */
             sums->needed_limit_bytes =
@@ -91,6 +91,7 @@ void planner_put_off(planner *self, plan_entry *holder)
 {
     EACH_CARD (each, holder) {
         planner_keep(each, each->fixed_bytes);
+        planner_set_context_only(each, true);
         each->budgets[BUDGET_OF_CARD]->running_count--;
     }
     self->is_out_of_memory |= !ARRAY_PUSH(&self->idle, holder);

@@ -57,6 +57,7 @@ struct plan_budget {
     uint64_t host_bytes;
     unsigned peer_count; /* these two are of the present priority */
     unsigned service_count;
+    bool has_service;
     bool has_stopped_turns;
     bool is_short;    /* a holder must swap */
     bool has_dropper; /* one must drop its caches */

@@ -19,6 +19,7 @@ void turns_weigh_host(planner *self)
         EACH_CARD (each, job->holder) {
             plan_budget *sums = each->budgets[BUDGET_OF_CARD];
             sums->turn_claimed_bytes += each->claimed_bytes;
+            sums->has_service |= job->holder->record->flags & LEASE_SERVICE;
             if (!is_recent(self, job))
                 continue;
             /* A request for the whole card only asks what could be had. */

@@ -45,9 +45,10 @@ static void add_holder(const planner *self, const plan_card *other, const plan_e
                                  : min_u64(other->claimed_bytes, other->card->fixed_bytes);
     if (!gives)
         context_bytes = 0;
-    uint64_t promised_bytes = lease_shrinks(record) ? other->card->min_bytes
-                              : gives && gives_now  ? 0
-                                                    : other->claimed_bytes - context_bytes;
+    uint64_t promised_bytes = lease_shrinks(record)
+                                  ? min_u64(other->card->min_bytes, other->claimed_bytes)
+                              : gives && gives_now ? 0
+                                                   : other->claimed_bytes - context_bytes;
     bool lasts = will_not_end || record->flags & LEASE_SERVICE || lease_shrinks(record) ||
                  is_asleep(other->entry);
     *(lasts ? &sum->lasting_context_bytes : &sum->passing_context_bytes) += context_bytes;
@@ -161,9 +162,14 @@ static bool card_fits_beside(const planner *self, const plan_card *held, neighbo
 
 static bool fits_beside(const planner *self, const turn_job *job, neighbours whom)
 {
-    EACH_CARD (each, job->holder)
-        if (!fits_beside_all(self, each, 0) && !card_fits_beside(self, each, whom))
+    EACH_CARD (each, job->holder) {
+        /* A service counts in full even while it is swapped. */
+        bool is_all_claimed =
+            whom != BESIDE_SERVICES || !each->budgets[BUDGET_OF_CARD]->has_service;
+        if (!(is_all_claimed && fits_beside_all(self, each, 0)) &&
+            !card_fits_beside(self, each, whom))
             return false;
+    }
     return true;
 }
 
@@ -321,7 +327,8 @@ const lease_record *turns_objector(const planner *self, const plan_card *card, b
                                  : &request->rank;
     for (size_t i = 0; i < self->turn_count && planner_heeds(self, RULE_ROOM_KEPT); i++) {
         const turn_job *job = &self->turn_jobs[i];
-        if (!turn_job_is_active(job) || rank_compare(&job->holder->rank, rank) >= 0 ||
+        if (!turn_job_is_active(job) || job->is_hopeless ||
+            rank_compare(&job->holder->rank, rank) >= 0 ||
             (is_protected && turns_yield_to(job->holder, request)))
             continue;
         EACH_CARD (each, job->holder)

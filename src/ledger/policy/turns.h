@@ -72,7 +72,7 @@ static inline bool turn_request_allocates(const plan_entry *request)
 }
 
 /* turn_order.c */
-/* Sets the budgets' has_stopped_turns. */
+/* Sets the budgets' has_stopped_turns and has_service. */
 void turns_weigh_host(planner *self);
 /* Sorts the jobs of one priority into the order in which they run. */
 void turns_sort(const planner *self, turn_job **first, turn_job **end);
