@@ -73,8 +73,10 @@ static void park_by_hand(swap_controller *self)
     /* Only the earlier orders to wake: one that comes while the job parks must stand. */
     clients_answer(&self->clients, CONTROL_ASK_WAKE, VRL_HINDRANCE_BUSY,
                    "it was parked again by hand");
-    if (self->state == LEASE_RESIDENT && !self->is_waking)
+    if (self->state == LEASE_RESIDENT && !self->is_waking) {
+        parking_publish(self, false); /* it may have filled a cache since the last tick */
         (void)drop_caches(self);
+    }
     if (moves && try_to_park(self, NULL, false))
         return;
     promise_request_end(&self->wake);

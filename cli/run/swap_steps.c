@@ -181,7 +181,9 @@ void parking_publish(swap_controller *self, bool has_shrunk)
         card->disk_bytes = min_u64(sum.copies[i].disk_mib * MIB, VRL_MAX_BYTES);
         measure_fixed(self, i, now_ns);
     }
-    if (!self->is_waking)
+    /* The wake has also taken the room for an allocation that waits. */
+    bool will_allocate = self->takes_turns && own->state == LEASE_RESIDENT && sum.waits_for_room;
+    if (!self->is_waking && !will_allocate)
         lease_drop_wake_charge(own);
     cache_drops_update(&self->drops, own, &sum, self->is_waking);
     keep_time(self, &sum, idle_since_ns);

@@ -32,6 +32,10 @@ static void show_jobs(const history *self)
                (int64_t)(job_takes_turns(each) ? script->size_bytes : script->max_bytes),
                script->gives_way, script->priority, (int)script->uid, script->need, script->cards,
                script->ending, each->phase);
+        if (each->lease)
+            printf("; has %" PRIu64 ", wants %" PRIu64 ", hindrance %d", each->allocated_bytes[0],
+                   each->request ? each->request->cards[0].want_bytes : 0,
+                   (int)each->lease->hindrance);
     }
     printf("\n");
 }

@@ -255,6 +255,7 @@ static void settle_charge(history *self, job *who)
     bool is_queued = who->phase == QUEUED || who->phase == SWAPPED_OUT;
     if (passes && is_growing(who)) {
         allocate(who, who->resident_bytes = who->request->cards[0].want_bytes);
+        lease_drop_wake_charge(who->lease);
         note_event(self, who, "grows");
     } else if (passes) {
         confirm_charge(self, who);
@@ -475,8 +476,8 @@ static void move_in(history *self, job *who)
         who->request = who->deferred;
         who->deferred = NULL;
     }
-    for (unsigned i = 0; lease_is_range(who->lease) && i < who->lease->count; i++)
-        who->lease->cards[i].charge_bytes = who->script.min_bytes;
+    if (!who->request)
+        lease_drop_wake_charge(who->lease);
 }
 
 /* A chosen wake raises its use by what the plan showed, and keeps that if a second plan agrees. */

@@ -80,7 +80,6 @@ def test_pytorch_is_not_refused_where_it_would_not_ask_again(gpu):
 
 def test_a_sized_job_drops_its_cache_before_it_parks(gpu):
     job = with_cache(gpu, "job", "torch", "10G", "--parkable")
-    until(lambda: entry(gpu)["actual_bytes"] > 9 * GIB)
     order(gpu, "park")
     assert entry(gpu)["swapped_bytes"] == GIB
     order(gpu, "wake")

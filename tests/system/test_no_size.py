@@ -201,13 +201,13 @@ def test_a_timeout_ends_a_wait_for_memory(gpu, option, size, line):
 
 
 def test_ctrl_c_gives_a_paused_job_the_turn_so_that_it_can_act_on_it(gpu):
-    gpu.settle("turn = 10m\nidle_time = 10m")
+    gpu.settle("turn = 3650d\nidle_time = 10m")  # longer than the machine has been up
     start_busy(gpu, "other", LARGE)
     job = start_framework(gpu, "job")
     job.tell("take", LARGE)
     await_entry(gpu, "job", obstacle="turn")
     os.killpg(job.pid, signal.SIGINT)
-    assert (job.line(), job.wait()) == ("interrupted", 3)
+    assert (job.line(), job.wait()) == ("interrupted", 3), job.said()
 
 
 def test_ctrl_c_ends_a_paused_job_that_cannot_have_the_card(gpu):

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import pytest
+
 from harness import HANG_SECONDS, IS_SANITIZED, PROGRAMS, output_of
 
 COUNT = int(os.environ.get("SIMULATOR_HISTORIES", 500 if IS_SANITIZED else 3000))
@@ -23,6 +25,19 @@ def test_no_history_overcommits_starves_or_keeps_moving():
 def test_nor_does_one_with_jobs_of_no_size_and_a_small_host():
     counts = play(COUNT // 2, "--no-size")
     assert counts["refusals"] and counts["full_disks"]
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param("7918", id="a wake keeps the room for its allocation"),
+        pytest.param("42930", id="contexts lie in the margin beside a job that cannot swap"),
+    ],
+)
+def test_a_rare_history_on_a_full_host_ends(seed):
+    assert (
+        output_of(PROGRAMS / "simulator", seed, "1", "--no-size").strip().endswith(" 0 violations")
+    )
 
 
 def test_each_rule_has_a_history_that_goes_badly_without_it():

@@ -45,7 +45,6 @@ void turn_clock_stop(turn_clock *self, bool has_used_turn, uint64_t now_ns)
     }
 }
 
-/* With the earliest ticket it has waited longest. */
 void turn_clock_hurry(turn_clock *self, uint64_t now_ns)
 {
     self->ticket_ns = self->used_ns = 0;

@@ -19,7 +19,7 @@ typedef struct turn_clock {
     uint64_t turn_ns;
     uint64_t woke_ns;   /* when it first wanted the card, or last woke from idleness; 0 before */
     uint64_t was_idle;  /* 1 in the second case */
-    uint64_t ticket_ns; /* its place in the rotation */
+    uint64_t ticket_ns; /* its place in the rotation; 0 if it is owed a turn at once */
     uint64_t used_ns;   /* of its turn, before it last stopped running */
     uint64_t running_since_ns; /* or 0 */
     uint64_t grew_ns;          /* when its size last passed its peak */

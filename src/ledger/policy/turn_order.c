@@ -111,8 +111,8 @@ static void find_standing(const planner *self, turn_job *job)
     uint64_t since_ns = clock.running_since_ns;
     uint64_t end_ns = add_or_max(since_ns, sub_or_zero(turn_ns, clock.used_ns));
     bool is_over = job->holder->has_used_turn = since_ns && now_ns >= end_ns;
-    uint64_t owed_ns =
-        add_or_max(clock.ticket_ns + clock.used_ns, mul_or_max(around.peers, clock.turn_ns));
+    uint64_t round_ns = clock.ticket_ns ? mul_or_max(around.peers, clock.turn_ns) : 0;
+    uint64_t owed_ns = add_or_max(clock.ticket_ns + clock.used_ns, round_ns);
     bool is_owed = !is_over && has_size(job) && (since_ns ? since_ns : now_ns) >= owed_ns;
 
     if (around.has_stopped_turns)

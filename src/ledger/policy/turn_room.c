@@ -263,7 +263,7 @@ uint64_t turns_margin_bytes(const planner *self, const plan_card *card)
     if (card->target_bytes + taken_bytes <= capacity_bytes || sums->is_taken_whole)
         return 0;
     const obstruction *others = others_of(self, card->held, BUDGET_OF_CARD);
-    uint64_t promised_bytes = others->lasting_promised_bytes;
+    uint64_t promised_bytes = others->lasting_promised_bytes + others->stuck_promised_bytes;
     uint64_t context_bytes = others->lasting_context_bytes + others->passing_context_bytes;
     if (taken_bytes > promised_bytes + context_bytes)
         return 0;

@@ -80,6 +80,15 @@ static void set_needs(turn_job *job, bool with_allocations)
     }
 }
 
+/* As after a wake, which takes the room for the allocation too. */
+static bool has_its_need(const turn_job *job)
+{
+    bool has_all = job->holder->record->state == LEASE_RESIDENT;
+    EACH_CARD (each, job->holder)
+        has_all &= turn_card_of(each)->need_bytes <= each->claimed_bytes;
+    return has_all;
+}
+
 void turns_prepare(planner *self)
 {
     EACH_TURN_JOB(job, self)
@@ -92,7 +101,7 @@ void turns_prepare(planner *self)
     if (job->is_hopeless)
         set_needs(job, false);
     EACH_TURN_JOB(job, self)
-    job->is_waiting = job->is_growing &&
+    job->is_waiting = job->is_growing && (job->is_hopeless || !has_its_need(job)) &&
                       !(turns_fit_beside_sized(self, job) && turns_fit_beside_services(self, job));
 }
 
