@@ -166,22 +166,29 @@ def two_servers(folder: Path) -> None:
         report(figure, "within 10 s", max(times) <= 10)
 
 
+def ends_of_turns(first: list[float], second: list[float]) -> list[float]:
+    """While both still grow, the card also changes hands after a few steps. That is no turn."""
+    both = sorted([(each, 0) for each in first] + [(each, 1) for each in second])
+    runs = [[at for at, _ in run] for _, run in itertools.groupby(both, key=lambda each: each[1])]
+    ended = itertools.dropwhile(lambda run: run[-1] - run[0] < ALONE_SECONDS, runs[:-1])
+    return [run[-1] for run in ended]
+
+
 def two_trainings(folder: Path) -> None:
-    """From the first switch to the third, so each has one whole turn."""
+    """From the end of the first turn to that of the third."""
     jobs = [start(folder, "learn.py", LARGE_GIB) for _ in range(2)]
     plain_rate = steps_a_second_alone(folder)
     first = follow_steps(jobs[0])
     await_steps(jobs[0], first, 2)
     second = follow_steps(jobs[1])
-    changes_of_hands: list[float] = []
-    while len(changes_of_hands) < 3:
-        await_steps(jobs[1], second, len(second) + (len(changes_of_hands) == 2))
+    while len(ends := ends_of_turns(first, second)) < 3:
+        for job in jobs:
+            if job.process.poll() is not None:
+                raise ChildProcessError(job.log.read_text()[-1500:])
         time.sleep(0.2)
-        both = sorted([(each, 0) for each in first] + [(each, 1) for each in second])
-        changes_of_hands = [a[0] for a, b in itertools.pairwise(both) if a[1] != b[1]]
     leases = [lease_of(job) for job in jobs]
     end_all(jobs)
-    began, ended = changes_of_hands[0], changes_of_hands[2]
+    began, ended = ends[0], ends[2]
     counts = [sum(began < each <= ended for each in times) for times in (first, second)]
     lost = 1 - sum(counts) / (ended - began) / plain_rate
     report(f"two turns take {ended - began:.1f} s; status: {'; '.join(leases[0]['notes'])}")

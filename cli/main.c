@@ -5,9 +5,9 @@
 
 static const char usage[] =
     "Usage: vramlet COMMAND [OPTIONS]\n"
-    "Shares a GPU's memory between programs, and holds each to its budget.\n"
+    "Shares a GPU's memory between programs, each as if it had the card to itself.\n"
     "\n"
-    "  run        wait for room, then run a program within a budget\n"
+    "  run        run a program: in turns with others, or within a promised size\n"
     "  status     show who holds what, and who waits\n"
     "  top        the same, live in a terminal\n"
     "  serve      the same, as a dashboard, an HTTP API and metrics\n"
@@ -18,7 +18,7 @@ static const char usage[] =
     "  replay     run a trace through the heap or the KV cache\n"
     "  doctor     check this machine, and say what to change\n"
     "\n"
-    "For example:  vramlet run --vram 10G -- python train.py\n"
+    "For example:  vramlet run -- python train.py\n"
     "Each command takes --help. --version shows the version.\n";
 
 static const struct {

@@ -18,7 +18,7 @@
 static const char park_usage[] =
     "Usage: vramlet park [--timeout TIME] ID|NAME\n"
     "Moves a job's device memory to the host, and returns its VRAM and its lease, all but its\n"
-    "contexts. The job must have been started with vramlet run --parkable. It stays parked until\n"
+    "contexts. The job must have been started with no size, or --parkable. It stays parked until\n"
     "vramlet wake. Only the owner and root may park it.\n"
     "\n"
     "  --timeout TIME  stop waiting after this long; the job goes on parking\n";
@@ -78,7 +78,8 @@ static vrl_status find_job(const scan *records, const park_command *asked, const
                     job->rank.id, owner, asked->verb);
     if (!lease_swaps(job) && !job->is_damaged)
         return FAIL(VRL_E_UNSUPPORTED,
-                    "%" PRIu64 " is not parkable; start it with vramlet run --parkable",
+                    "%" PRIu64
+                    " is not parkable; start it with vramlet run --parkable, or with no size",
                     job->rank.id);
     return VRL_OK;
 }

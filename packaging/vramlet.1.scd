@@ -6,7 +6,7 @@ vramlet - share a GPU's memory between programs
 
 # SYNOPSIS
 
-*vramlet run* *--vram* _SIZE_ [_OPTIONS_] [--] _COMMAND_ [_ARGUMENTS_]
+*vramlet run* [_OPTIONS_] [--] _COMMAND_ [_ARGUMENTS_]
 
 *vramlet* _SUBCOMMAND_ [_OPTIONS_]
 
@@ -14,18 +14,20 @@ vramlet - share a GPU's memory between programs
 
 # DESCRIPTION
 
-vramlet leases a GPU's memory across processes, queues the jobs that do not fit
-yet, and holds unmodified programs to their lease, so that none can run another
-out of memory. It has no daemon and needs no root. It is cooperation: it stops
+vramlet lets unmodified programs share a GPU, each as if it had the card to
+itself. Those that do not fit together take turns. A job that asks for a size is
+promised that, and held to it. vramlet has no daemon and needs no root. It is cooperation: it stops
 accidents, not a user who means to get round it.
 
 # SUBCOMMANDS
 
 Each takes *--help*.
 
-## run --vram SIZE [OPTIONS] [--] COMMAND [ARGUMENTS]
+## run [OPTIONS] [--] COMMAND [ARGUMENTS]
 
-Waits until _SIZE_ can be leased, then runs _COMMAND_ and holds it to that.
+Starts _COMMAND_ at once, and charges it as it allocates. When the card is short
+it is paused, and its memory is swapped to the host until its turn comes. With
+*--vram*, waits until _SIZE_ can be leased, then holds _COMMAND_ to that.
 Signals, standard input and job control work as without *run*. A job that
 escapes its cap is ended once it takes room that was promised to others.
 
@@ -55,10 +57,11 @@ escapes its cap is ended once it takes room that was promised to others.
 
 *--park-when-idle* _TIME_
 	It also parks for any waiter, once it has given the GPU no work for this
-	long.
+	long. A job with no size always does, by default after a second.
 
 *--timeout* _TIME_
-	Give up after waiting this long.
+	Give up after waiting this long. With no size, that holds for each wait for
+	new memory.
 
 *--no-wait*
 	Give up at once if there is no room.
@@ -130,8 +133,8 @@ Waits for a parked job's turn, and brings its memory back.
 
 ## keep-free SIZE|default [OPTIONS]
 
-Shrinks elastic holders until _SIZE_ is free, and keeps that for programs outside
-the ledger. The setting lasts until it is changed, and *default* clears it.
+Shrinks elastic holders, and parks idle jobs and those with no size, until _SIZE_
+is free, and keeps that for programs outside the ledger. The setting lasts until it is changed, and *default* clears it.
 Each user has one, and the largest applies; *status* says whose that is.
 
 *--for* _TIME_
@@ -232,12 +235,19 @@ _/var/tmp/vramlet_
 
 _/etc/vramlet.conf_
 	Optional settings, as lines of _key_ = _value_: *reserve_factor*,
-	*patience*, *user_quota*, *max_priority*, *swap_dir* and *swap_limit*.
+	*patience*, *user_quota*, *max_priority*, *idle_time*, *turn*,
+	*swap_dir* and *swap_limit*.
 
 _/etc/default/vramlet-serve_
 	Optional variables for the unit: *SERVE_OPTIONS* and *VRAMLET_TOKEN*.
 
 # EXAMPLES
+
+Train beside a server, which pauses the training while it answers:
+
+	vramlet run --priority 1 --service -- ./my-server &
+
+	vramlet run -- python train.py
 
 Wait for 10 GiB, and train within it:
 
@@ -245,7 +255,7 @@ Wait for 10 GiB, and train within it:
 
 Lend a notebook's memory to others while it is idle:
 
-	vramlet run --vram 1G..20G --park-when-idle 10m -- jupyter lab
+	vramlet run --park-when-idle 10s -- jupyter lab
 
 Make room for a game, for two hours:
 

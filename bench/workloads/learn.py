@@ -1,7 +1,7 @@
 """Plain PyTorch trains a 12-layer transformer, with a batch that fills GIB. Usage: learn.py GIB
 
 It reads one line:
-for SECONDS: trains that long; prints the steps, a digest of the losses, and the card's bytes in use.
+for SECONDS: trains that long; prints the steps, a digest of the losses, and the bytes in use.
 steps COUNT: the same, for that many steps.
 ever:        prints the monotonic time after each step.
 """

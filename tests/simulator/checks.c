@@ -111,7 +111,7 @@ static uint64_t lasting_bytes(const history *self, const job_script *endless,
     /* Where turns have stopped, one that never rests never gives way to a later one. Nor does one
      * that has no room for another context. */
     if (endless->size_bytes && (self->ram_bytes < VRL_MAX_BYTES ||
-                                endless->size_bytes + self->job_count * CONTEXT > TOTAL))
+                                endless->size_bytes + (uint64_t)self->job_count * CONTEXT > TOTAL))
         return TOTAL;
     if (self->ram_bytes + self->disk_bytes < VRL_MAX_BYTES &&
         endless->gives_way >= GIVES_WAY_BY_SWAPPING)

@@ -107,7 +107,7 @@ static void choose_host(history *self)
 {
     self->turn_ns = seconds(self, 10, 40);
     if (one_in(self, 3))
-        self->ram_bytes = random_below(self, 2 * CAPACITY);
+        self->ram_bytes = random_below(self, UINT64_C(2) * CAPACITY);
     if (one_in(self, 2))
         self->disk_bytes = random_below(self, CAPACITY);
 }

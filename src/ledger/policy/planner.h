@@ -38,16 +38,15 @@ struct plan_budget {
 
     /* Of the busy holders of the present priority that have not had their turn in the order. */
     uint64_t firm_bytes;
-    uint64_t yielding_bytes; /* those that also swap when idle */
+    uint64_t yielding_bytes;         /* those that also swap when idle */
+    uint64_t yielding_context_bytes; /* their part of context_only_bytes */
     unsigned yielding_count;
-    uint64_t yielding_context_bytes;      /* their part of context_only_bytes */
     unsigned yielding_whole_count;        /* those of them with no limit */
     unsigned running_count;               /* the firm ones, and the earlier ones that stay */
     const lease_record *protected_chosen; /* a waiter that was given their room, or NULL */
 
     /* For the jobs with no size. */
-    uint64_t turn_bytes; /* of those that are busy, as firm_bytes */
-    unsigned turn_count;
+    uint64_t turn_bytes;              /* of those that are busy, as firm_bytes */
     const lease_record *last_in_turn; /* of those that run */
     uint64_t sized_chosen_bytes;      /* the part of chosen_bytes that is not theirs */
     uint64_t admitted_bytes;          /* the part that is their first contexts */
@@ -55,6 +54,7 @@ struct plan_budget {
     uint64_t turn_claimed_bytes;
     uint64_t recent_bytes; /* the sizes of those that have worked within a turn */
     uint64_t host_bytes;
+    unsigned turn_count; /* of those that are busy */
     unsigned peer_count; /* these two are of the present priority */
     unsigned service_count;
     bool has_service;

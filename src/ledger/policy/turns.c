@@ -15,7 +15,7 @@ bool turns_add_jobs(planner *self)
         self->turn_count += lease_takes_turns(each->record);
         card_count += lease_takes_turns(each->record) ? each->count : 0;
     }
-    if (!self->turn_count)
+    if (!self->turn_count || !card_count)
         return true;
     turn_job *job = self->turn_jobs = calloc(self->turn_count, sizeof *job);
     turn_card *card = self->turn_cards = calloc(card_count, sizeof *card);
