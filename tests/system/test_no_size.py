@@ -181,6 +181,17 @@ def test_an_allocation_waits_for_a_program_with_no_lease(gpu):
     assert job.line() == "0"
 
 
+@pytest.mark.parametrize("is_busy", [False, True], ids=["idle", "busy"])
+def test_a_context_has_room_on_a_card_whose_margin_is_taken(machine, is_busy):
+    """The driver's own share is more than this card's margin, and a context is over 512 MiB."""
+    machine.add_cards(3072)
+    jobs = [start(machine, name) for name in ("first", "second")]
+    for job in jobs:
+        assert job.ask("take", "alloc", 512 * MIB) == 0
+        assert not is_busy or job.ask("spin") == 0
+    assert start(machine, "third").ask("check") == 0
+
+
 def test_it_parks_and_wakes_by_hand(gpu):
     job = start_busy(gpu, "job", GIB)
     order(gpu, "park")

@@ -7,6 +7,8 @@
 #define SETTLING_NS (5 * SECOND)
 /* The contexts of the jobs that load control counts may take this part of the capacity. */
 #define LOAD_DIVISOR 10
+#define HEADROOM_DIVISOR 32
+#define MOST_HEADROOM_BYTES (256 * MIB)
 
 bool turns_add_jobs(planner *self)
 {
@@ -265,6 +267,21 @@ static void answer(planner *self, const turn_job *job, plan_entry *request)
     }
 }
 
+/* A context is larger than was charged for it, and kernels load with no call that could wait. That
+ * lies in the margin. Where outside use has taken the margin, those that come later leave it. */
+static void keep_headroom(const planner *self, const plan_card *card)
+{
+    plan_budget *sums = card->budgets[BUDGET_OF_CARD];
+    const lease_card *sizes = card->card;
+    uint64_t outside_bytes = snapshot_outside_bytes(self->in, card->entry->record, sizes);
+    if (sums->last_in_turn || sizes->parent_id || outside_bytes == OUTSIDE_UNKNOWN)
+        return;
+    uint64_t bytes = min_u64(sizes->total_bytes / HEADROOM_DIVISOR, MOST_HEADROOM_BYTES);
+    uint64_t room_bytes = planner_room_bytes(self, card);
+    bytes = sub_or_zero(bytes, sub_or_zero(sizes->total_bytes, outside_bytes + room_bytes));
+    sums->kept_bytes += min_u64(bytes, sub_or_zero(room_bytes, sums->kept_bytes));
+}
+
 /* A job runs with all that it needs, or not at all. So one whose allocation must wait keeps only
  * what the others leave, like an idle one. */
 static void decide(planner *self, const turn_job *job)
@@ -286,9 +303,12 @@ static void decide(planner *self, const turn_job *job)
     holder->is_blocked = allocates && !is_chosen && !job->is_hopeless;
     if (holder->is_blocked && is_busy(job) && !holder->must_swap)
         planner_put_off(self, holder);
-    if (is_chosen || (is_busy(job) && !holder->must_swap && !holder->is_blocked))
-        EACH_CARD (each, holder)
-            each->budgets[BUDGET_OF_CARD]->last_in_turn = holder->record;
+    if (!is_chosen && (!is_busy(job) || holder->must_swap || holder->is_blocked))
+        return;
+    EACH_CARD (each, holder) {
+        keep_headroom(self, each);
+        each->budgets[BUDGET_OF_CARD]->last_in_turn = holder->record;
+    }
 }
 
 void turns_decide_priority(planner *self, int32_t priority)
