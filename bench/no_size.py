@@ -167,11 +167,10 @@ def two_servers(folder: Path) -> None:
 
 
 def ends_of_turns(first: list[float], second: list[float]) -> list[float]:
-    """While both still grow, the card also changes hands after a few steps. That is no turn."""
+    """A run of a few steps is no turn. What it costs counts as lost."""
     both = sorted([(each, 0) for each in first] + [(each, 1) for each in second])
     runs = [[at for at, _ in run] for _, run in itertools.groupby(both, key=lambda each: each[1])]
-    ended = itertools.dropwhile(lambda run: run[-1] - run[0] < ALONE_SECONDS, runs[:-1])
-    return [run[-1] for run in ended]
+    return [run[-1] for run in runs[:-1] if run[-1] - run[0] >= ALONE_SECONDS]
 
 
 def two_trainings(folder: Path) -> None:

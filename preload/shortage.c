@@ -18,10 +18,12 @@
 #define POLL_NS (100 * MILLISECOND)
 /* Long enough for a dead job's memory to come back, and for `run` to notice an escape. */
 #define SHORT_WAIT_NS (2 * SECOND)
-/* Long enough for `run` to end the job that escaped, also by SIGKILL. */
+/* Long enough for `run` to end the job that escaped, also by SIGKILL, or for a swap. */
 #define LONG_WAIT_NS (20 * SECOND)
 /* Allocators probe, so after a wait that brought nothing, requests fail at once for a while. */
 #define REST_NS (30 * SECOND)
+/* In place of the time at which a wait began. */
+#define TRIED_AGAIN 1
 
 static _Atomic uint64_t next_wait_ns;
 static _Atomic uint64_t next_search_ns;
@@ -69,6 +71,17 @@ static const lease_record *find_escaped_job(const card_reading *self, uint64_t *
         }
     }
     return worst;
+}
+
+static bool is_any_moving(const card_reading *self)
+{
+    bool is_moving = false;
+    for (size_t i = 0; i < self->view.scan.holders.count; i++) {
+        const lease_record *holder = self->view.scan.holders.items[i];
+        is_moving |=
+            holder->flags & LEASE_MOVING && lease_find_card(holder, self->ledger->cards[0].key);
+    }
+    return is_moving;
 }
 
 /* Its PID is 0 if there is none. */
@@ -155,10 +168,13 @@ static bool has_room(const account *owner, uint64_t bytes)
 bool shortage_wait(const account *owner, uint64_t bytes, uint64_t *began_ns)
 {
     budget_view budget;
-    /* With room on the card at the first look, the driver had another reason. */
-    if (!owner || !read_budget(owner, &budget) || (!*began_ns && has_room(owner, bytes)))
+    if (!owner || !read_budget(owner, &budget))
         return false;
-    if (!*began_ns)
+    /* With room on the card at the first look, the driver had another reason. But a job with no
+     * size goes on while others are still making its headroom, which may just have come. */
+    if (*began_ns <= TRIED_AGAIN && has_room(owner, bytes))
+        return jobs_have_no_size() && (*began_ns)++ < TRIED_AGAIN;
+    if (*began_ns <= TRIED_AGAIN)
         *began_ns = clock_now_ns();
     uint64_t limit_ns = SHORT_WAIT_NS;
     while (*began_ns >= next_wait_ns && clock_now_ns() - *began_ns < limit_ns) {
@@ -167,7 +183,8 @@ bool shortage_wait(const account *owner, uint64_t bytes, uint64_t *began_ns)
             return true;
         card_reading card;
         uint64_t over_bytes;
-        if (open_reading(owner, &budget, &card) && find_escaped_job(&card, &over_bytes))
+        if (open_reading(owner, &budget, &card) &&
+            (find_escaped_job(&card, &over_bytes) || is_any_moving(&card)))
             limit_ns = LONG_WAIT_NS;
         close_reading(&card);
     }

@@ -52,3 +52,9 @@ def refusal(machine, verb, *arguments, **more):
     result = machine.call(verb, *arguments, **more)
     assert (result.returncode, result.stdout) == (1, "")
     return result.stderr
+
+
+def complaints_of(job):
+    """What vramlet has said, but for the news of a pause, which a busy machine may bring."""
+    lines = job.said().splitlines()
+    return [each for each in lines if "vramlet:" in each and "the job is paused" not in each]

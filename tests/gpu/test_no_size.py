@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import GIB, NO_SIZE, output_of
+from harness import GIB, NO_SIZE, output_of, until
 from no_size import await_entry
 from parking import entry
 
@@ -68,7 +68,9 @@ def test_an_idle_program_gives_up_its_cache(gpu, kind, env):
     assert [notebook.ask(each) for each in ("take 1", "take 5", "free")] == [0, 0, 0]
     await_entry(gpu, "notebook", notes=["idle, no size"])
     assert job.ask("take 5") == 0, job.said()
-    assert entry(gpu, "notebook")["actual_bytes"] < 2 * GIB and not has_copied(gpu, "notebook")
+    # The job goes on as soon as enough of the cache has gone.
+    until(lambda: entry(gpu, "notebook")["actual_bytes"] < 2 * GIB)
+    assert not has_copied(gpu, "notebook")
     assert (notebook.ask("check"), notebook.finish()) == (0, 0), notebook.said()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, IS_REAL
-from parking import order
+from parking import complaints_of, order
 
 pytestmark = pytest.mark.skipif(not IS_REAL, reason="it needs a real card")
 
@@ -55,7 +55,7 @@ def first_line(process):
 
 def steps_at_the_end(job):
     assert job.finish() == 0, job.said()
-    assert "vramlet:" not in job.said()
+    assert complaints_of(job) == []
     return int(job.line())
 
 

@@ -16,7 +16,7 @@ import pynvml
 import pytest
 
 from harness import BUILD, GIB, MIB, unshared
-from parking import entry, order
+from parking import complaints_of, entry, order
 
 FOLDER = Path(__file__).parent
 KINDS = ["ranks", "shared", "diffusers", "compile", "heap", "generation"]  # the slowest first
@@ -91,7 +91,7 @@ class Pair:
 
     def finish(self):
         """Gives what the plain process holds of the card beside its allocator's memory."""
-        assert "vramlet:" not in self.job.said()
+        assert complaints_of(self.job) == []
         os.killpg(self.job.pid, signal.SIGKILL)
         self.plain.stdin.close()
         lines = [self.plain.has_spoken(150) and self.plain.line() for _ in range(2)]
@@ -125,6 +125,11 @@ def test_results_are_bit_identical_through_100_partial_swaps(gpu, kind):
     pair = Pair(gpu, kind, ram.prefix)
     intruder = gpu.library()
     while pair.steps < WARM_UP_STEPS:
+        pair.step()
+    # A busy job drops its caches only at its first park. The later ones move them too.
+    order(gpu, "park")
+    order(gpu, "wake")
+    for _ in range(WARM_UP_STEPS):
         pair.step()
 
     order(gpu, "park")

@@ -251,6 +251,10 @@ int contents_act(const char *verb, const char *word, const uint64_t numbers[3])
         ((__typeof__(fake_fail_any_call) *)of_test_driver("fake_fail_any_call"))((unsigned)number);
         return 0;
     }
+    if (strcmp(verb, "refuse") == 0) {
+        ((__typeof__(fake_fail_call) *)of_test_driver("fake_fail_call"))((unsigned)number);
+        return 0;
+    }
     if (strcmp(verb, "calls") == 0)
         return (int)((__typeof__(fake_calls) *)of_test_driver("fake_calls"))();
     if (strcmp(verb, "failed_unmaps") == 0)

@@ -57,17 +57,23 @@ static void beside_a_stream_of_short_jobs(history *self)
     lasting(add_training(self, LARGE, 2), 10, IS_STREAM);
 }
 
-static void beside_servers_that_wake_often(history *self)
+static void beside_a_server_that_wakes_often(history *self)
 {
     add_training(self, LARGE, 0);
     serving(add_training(self, LARGE, 1), 2 * TICK_NS, 4 * SECOND);
-    serving(add_training(self, LARGE, 3), 2 * TICK_NS, 4 * SECOND);
 }
 
 static void a_request_while_a_training_is_new(history *self)
 {
     serving(add_training(self, LARGE, 0), SECOND, 100 * SECOND);
     add_training(self, LARGE, 99);
+}
+
+static void a_first_turn_is_interrupted(history *self)
+{
+    lasting(add_training(self, LARGE, 0), 30, ENDS);
+    lasting(add(self, GIVES_WAY_NEVER, LARGE, 4), 5, ENDS)->priority = 1;
+    lasting(add_training(self, LARGE, 13), 30, ENDS);
 }
 
 static void two_busy_servers(history *self)
@@ -185,6 +191,12 @@ static bool seldom_swaps(const history *self)
     return self->swaps <= 10;
 }
 
+/* Once for the interruption, and once after each job's first turn. */
+static bool swaps_three_times(const history *self)
+{
+    return all_have_ended(self) && self->swaps == 3;
+}
+
 static bool has_few_contexts(const history *self)
 {
     return all_have_ended(self) && self->most_contexts * CONTEXT < CAPACITY / 7;
@@ -202,8 +214,9 @@ static const struct {
     bool (*goes_well)(const history *self);
 } cases[] = {
     {"owed", RULE_OWED, beside_a_stream_of_short_jobs, waits_at_most_five_turns},
-    {"stay", RULE_STAY, beside_servers_that_wake_often, always_stays_for_a_switch},
+    {"stay", RULE_STAY, beside_a_server_that_wakes_often, always_stays_for_a_switch},
     {"woken", RULE_WOKEN, a_request_while_a_training_is_new, waits_at_most_ten_seconds},
+    {"first turn", RULE_FIRST_TURN, a_first_turn_is_interrupted, swaps_three_times},
     {"service turns", RULE_SERVICE_TURNS, two_busy_servers, waits_at_most_ten_seconds},
     {"patience", RULE_PATIENCE, a_waiter_behind_later_jobs, has_ended},
     {"room kept", RULE_ROOM_KEPT, a_sized_job_comes_between_turns, waits_at_most_five_turns},

@@ -192,6 +192,13 @@ def test_a_context_has_room_on_a_card_whose_margin_is_taken(machine, is_busy):
     assert start(machine, "third").ask("check") == 0
 
 
+def test_a_refusal_by_the_driver_is_tried_again_if_the_card_has_the_room_by_then(gpu):
+    sized, job = gpu.client("2G"), start(gpu, "job")
+    for each, result in (sized, OUT_OF_MEMORY), (job, 0):
+        assert each.ask("refuse", 1) == 0
+        assert (each.ask("take", "create", GIB), each.ask("fired")) == (result, 1)
+
+
 def test_it_parks_and_wakes_by_hand(gpu):
     job = start_busy(gpu, "job", GIB)
     order(gpu, "park")

@@ -32,9 +32,10 @@ def test_nor_does_one_with_jobs_of_no_size_and_a_small_host():
     [
         pytest.param("7918", id="a wake keeps the room for its allocation"),
         pytest.param("42930", id="contexts lie in the margin beside a job that cannot swap"),
+        pytest.param("24599", id="a service counts the same before and after its wake"),
     ],
 )
-def test_a_rare_history_on_a_full_host_ends(seed):
+def test_a_rare_history_on_a_small_host_ends(seed):
     assert (
         output_of(PROGRAMS / "simulator", seed, "1", "--no-size").strip().endswith(" 0 violations")
     )
@@ -42,7 +43,7 @@ def test_a_rare_history_on_a_full_host_ends(seed):
 
 def test_each_rule_has_a_history_that_goes_badly_without_it():
     lines = output_of(PROGRAMS / "simulator", "--rules").splitlines()
-    assert len(lines) == 15 and all(each.endswith("well with it, badly without") for each in lines)
+    assert len(lines) == 16 and all(each.endswith("well with it, badly without") for each in lines)
 
 
 def test_it_finds_the_livelock_when_the_rule_against_it_is_taken_out():

@@ -36,6 +36,7 @@ typedef enum policy_rule {
     RULE_OWED,
     RULE_STAY,
     RULE_WOKEN,
+    RULE_FIRST_TURN,
     RULE_SERVICE_TURNS,
     RULE_PATIENCE,
     RULE_ROOM_KEPT,

@@ -115,6 +115,10 @@ static void find_standing(const planner *self, turn_job *job)
     uint64_t owed_ns = add_or_max(clock.ticket_ns + clock.used_ns, round_ns);
     bool is_owed = !is_over && has_size(job) && (since_ns ? since_ns : now_ns) >= owed_ns;
 
+    /* Else a later job would cut it short, and give the card back a moment later for the rest. */
+    bool is_in_first_turn =
+        since_ns && since_ns < clock.woke_ns + turn_ns && clock.ticket_ns == clock.woke_ns;
+
     if (around.has_stopped_turns)
         stand(job, STANDING_IN_ROTATION, clock.woke_ns);
     else if (is_owed && planner_heeds(self, RULE_OWED))
@@ -127,6 +131,8 @@ static void find_standing(const planner *self, turn_job *job)
               clock.woke_ns);
     else if (is_over)
         stand(job, STANDING_OVER, UINT64_MAX - since_ns);
+    else if (is_in_first_turn && planner_heeds(self, RULE_FIRST_TURN))
+        stand(job, STANDING_BEGUN, clock.woke_ns);
     else
         stand(job, STANDING_IN_ROTATION, clock.ticket_ns);
 }

@@ -52,9 +52,9 @@ static void add_holder(const planner *self, const plan_card *other, const plan_e
     bool lasts = will_not_end || record->flags & LEASE_SERVICE || lease_shrinks(record) ||
                  is_asleep(other->entry);
     *(lasts ? &sum->lasting_context_bytes : &sum->passing_context_bytes) += context_bytes;
+    /* By its need, since its size depends on whether its wake has been granted. */
     if (is_service_before(other, job))
-        sum->service_bytes += turn_card_of(other)->size_bytes -
-                              min_u64(context_bytes, turn_card_of(other)->size_bytes);
+        sum->service_bytes += sub_or_zero(turn_card_of(other)->need_bytes, context_bytes);
     if (lasts && !gives) {
         sum->lasting_promised_bytes += promised_bytes;
         return;

@@ -13,7 +13,7 @@ typedef enum standing {
     STANDING_OWED,    /* it has waited a turn for each of its peers */
     STANDING_STAYING, /* it is in its minimum stay */
     STANDING_WOKEN,   /* from idleness, less than a turn ago */
-    STANDING_BEGUN,   /* likewise */
+    STANDING_BEGUN,   /* likewise; or it runs the turn that it got in that time */
     STANDING_IN_ROTATION,
     STANDING_OVER /* it runs, and has used its turn */
 } standing;
