@@ -28,9 +28,14 @@ static void draw_title(const view *self)
     line_write_right(&line, style_of(ROLE_FAINT), CLOCK_TEXT(time(NULL)));
     line.end--;
     line_write(&line, A_BOLD, "vramlet top  ");
-    line_write(&line, A_NORMAL, "%zu lease%s, %zu waiting  ", holders, holders == 1 ? "" : "s",
+    line_write(&line, A_NORMAL, "%zu lease%s, %zu waiting", holders, holders == 1 ? "" : "s",
                rows_count_of(&self->rows, ROW_WAITER));
-    line_write(&line, style_of(ROLE_FAINT), "sorted by %s%s", sort_key_name(self->rows.key),
+    size_t paused = 0;
+    for (size_t i = 0; i < self->rows.all.count; i++)
+        paused += is_set(self->rows.all.items[i].entry, "paused");
+    if (paused)
+        line_write(&line, A_NORMAL, ", %zu paused", paused);
+    line_write(&line, style_of(ROLE_FAINT), "  sorted by %s%s", sort_key_name(self->rows.key),
                self->rows.is_reversed ? ", reversed" : "");
 }
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, GIB, MIB
+from no_size import start_busy
 
 RELEASE = Path(os.environ.get("VRAMLET_BASELINE", "")).resolve()
 NO_ROOM = 124
@@ -94,3 +95,14 @@ def test_jobs_that_arrive_together_run_one_at_a_time(device):
     command = ("sh", "-ec", 'mkdir "$0"; sleep 0.05; rmdir "$0"', device.folder / "running")
     jobs = [using(device, each).launch("60%", command=command) for each in (RELEASE, BUILD) * 8]
     assert [job.wait() for job in jobs] == [0] * len(jobs)
+
+
+def test_the_release_counts_a_job_with_no_size_and_is_given_its_room_once_it_is_idle(gpu):
+    capacity = gpu.device()["capacity_bytes"]
+    job = start_busy(gpu, "job", 6 * GIB)
+    size = f"{capacity - 4 * GIB}B"
+    assert using(gpu, RELEASE).run(size, "--no-wait").returncode == NO_ROOM
+    assert job.ask("halt") == 0
+    waiter = gpu.hold(size)
+    assert gpu.device()["reserved_bytes"] <= capacity
+    assert (waiter.finish(), job.ask("check")) == (0, 0)

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import GIB, MIB, until
+from no_size import LARGE, await_entry, start, start_busy
 from parking import entry, loaded, order
 from viewers import ODD_NAME, ODD_NAME_SHOWN, TOKEN, Browser, Server, top
 
@@ -93,6 +94,17 @@ def test_a_parked_job_reads_the_same_in_every_view(gpu, browser):
     metrics = server.ask("/metrics").text
     assert 'state="parked"} 1\n' in metrics
     assert re.search(rf"^vramlet_task_parked_bytes\S+ {lease['parked_bytes']}$", metrics, re.M)
+
+
+def test_turns_read_the_same_in_every_view(gpu, browser):
+    gpu.settle("turn = 10m\nidle_time = 10m")
+    start_busy(gpu, "first", LARGE)
+    start(gpu, "second").tell("take", "alloc", LARGE)
+    await_entry(gpu, "second", obstacle="turn")
+    browser.open(Server(gpu).url)
+    assert (browser.text(".waiting"), browser.text(".asked")) == ("1", "1 paused")
+    for text in browser.text(), top(gpu).showing("2 leases, 0 waiting, 1 paused  sorted"):
+        assert "has the turn" in text and "paused: for its turn, after first" in text
 
 
 def test_keep_free_works_by_keyboard_alone(small, browser):

@@ -147,6 +147,32 @@ static void every_setting_of_a_job_reads_back(void **state)
     }
 }
 
+static void the_timers_of_a_job_with_no_size_read_back(void **state)
+{
+    (void)state;
+    lease_record *self = sample();
+    lease_record *read;
+    unsigned char bytes[RECORD_BODY_BYTES];
+    self->gives_way = GIVES_WAY_IN_TURNS;
+    self->flags |= LEASE_HAS_CACHE;
+    self->clock = (turn_clock){41, 42, 43, 1, 44, 45, 46, 47};
+    self->host_bytes = 48;
+    self->paused_ns = 49;
+    self->switching_ns = 50;
+    self->switch_count = 51;
+    for (unsigned i = 0; i < 2; i++) {
+        self->cards[i].charge_bytes = self->cards[i].min_bytes = GIB;
+        self->cards[i].max_bytes = self->cards[i].total_bytes = (16 + i) * GIB;
+    }
+    assert_ok(record_decode(bytes, record_encode(self, bytes), &read));
+    assert_memory_equal(&read->flags, &self->flags,
+                        offsetof(lease_record, uid) - offsetof(lease_record, flags));
+    for (unsigned i = 0; i < 2; i++)
+        assert_int_equal(read->cards[i].max_bytes, (16 + i) * GIB);
+    free(read);
+    free(self);
+}
+
 static void any_flipped_bit_or_cut_is_found(void **state)
 {
     (void)state;
@@ -231,6 +257,7 @@ int main(void)
         cmocka_unit_test(format_1_reads_whole),
         cmocka_unit_test(an_elastic_lease_and_a_keep_free_setting_read_whole),
         cmocka_unit_test(every_setting_of_a_job_reads_back),
+        cmocka_unit_test(the_timers_of_a_job_with_no_size_read_back),
         cmocka_unit_test(any_flipped_bit_or_cut_is_found),
         cmocka_unit_test(impossible_figures_are_refused_despite_a_good_checksum),
         cmocka_unit_test(a_text_with_a_nul_is_refused_and_not_cut_short),

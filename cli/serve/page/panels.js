@@ -24,6 +24,8 @@ function drawPanel(panel) {
   const size = sizeText(device.total_bytes) + (device.unified ? " unified" : "");
   const heldPercent = Math.round((100 * held) / device.reserved_bytes);
   const asked = sum(device.queue, "budget_bytes");
+  const paused = device.leases.filter((each) => each.paused).length;
+  const waits = [asked && `for ${sizeText(asked)}`, paused && `${paused} paused`];
   const choice = /^host:\w+$/.test(device.uuid) ? `--gpu ${device.uuid} ` : "";
   const texts = {
     ".name": visible(device.name || device.uuid),
@@ -33,8 +35,8 @@ function drawPanel(panel) {
     ".held": sizeText(held),
     ".held-share": device.reserved_bytes ? `${heldPercent}% of reserved` : "by leases",
     ".available": device.responding ? sizeText(device.available_bytes) : "No answer",
-    ".waiting": `${device.queue.length}`,
-    ".asked": asked ? `for ${sizeText(asked)}` : "the queue is empty",
+    ".waiting": `${device.queue.length + paused}`,
+    ".asked": waits.filter(Boolean).join(", and ") || "the queue is empty",
     ".kept": device.keep_free_bytes ?
       `${sizeText(device.keep_free_bytes)} is kept free by ${visible(device.keep_free_user)}.` :
       "",
