@@ -61,8 +61,8 @@ def parts_that_call(name):
             for node in ast.parse(path.read_text()).body
             if isinstance(node, ast.FunctionDef)
         }
-        for parts in re.findall(r"^    run_parts\((.*)\)", path.read_text(), re.M):
-            for part in parts.split(", "):
+        for parts in re.findall(r"^    run_parts\(([^)]*)\)", path.read_text(), re.M):
+            for part in re.findall(r"\w+", parts):
                 if name in reached_from(part, functions):
                     yield f"python3 bench/{path.name} {part}"
 
