@@ -43,6 +43,15 @@ bool hold_up_is_hurried(const hold_up *self)
     return is_recent(self->signalled_ns);
 }
 
+/* Waiting to begin, for a turn, and for the switch that starts it are all one thing to a user. */
+static unsigned cause_of(const decision *answer)
+{
+    vrl_obstacle obstacle = answer->figures.obstacle;
+    bool is_for_turn = answer->chosen || !obstacle || obstacle == VRL_OBSTACLE_LOAD ||
+                       obstacle == VRL_OBSTACLE_QUEUE;
+    return is_for_turn ? VRL_OBSTACLE_TURN : obstacle;
+}
+
 /* Once in each hold-up at most, and once for each cause: a job that takes turns has many. */
 static void tell(hold_up *self, vrl_ledger *ledger, const lease_rank *job)
 {
@@ -55,7 +64,7 @@ static void tell(hold_up *self, vrl_ledger *ledger, const lease_rank *job)
     reading_free(&view);
     /* A hopeless allocation is about to fail, and a hopeless wake has a message of its own. */
     self->next_news_ns = is_known && !answer.is_hopeless ? UINT64_MAX : clock_now_ns() + SECOND;
-    uint32_t cause = 1U << (self->state.is_by_hand ? CAUSE_BY_HAND : answer.figures.obstacle);
+    uint32_t cause = 1U << (self->state.is_by_hand ? CAUSE_BY_HAND : cause_of(&answer));
     if (self->next_news_ns != UINT64_MAX || self->told_causes & cause)
         return;
     self->told_causes |= cause;

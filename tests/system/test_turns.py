@@ -15,7 +15,7 @@ from no_size import (
     start,
     start_busy,
 )
-from parking import entry
+from parking import entry, order
 from test_host_space import NO_DISK, Ram
 from viewers import Server
 
@@ -45,15 +45,17 @@ def test_busy_jobs_take_turns_and_keep_their_memory(gpu):
     assert [(job.ask("halt"), job.ask("check"), job.finish()) for job in jobs.values()] == [
         (0, 0, 0)
     ] * 3
-    assert all(job.said().count("the job is paused") <= 1 for job in jobs.values())
+    assert all(job.said().count("the job is paused") <= 1 for job in jobs.values()), [
+        job.said() for job in jobs.values()
+    ]
 
 
 def test_every_view_shows_who_has_the_turn_and_who_waits_for_it(gpu):
-    gpu.settle(LONG_TURNS)
+    gpu.settle("idle_time = 10m\nturn = 10m")
     second = start(gpu, "second", LARGE)
+    order(gpu, "park", "second")
     start_busy(gpu, "first", LARGE)
-    second.tell("check")
-    assert second.line() == "0"  # it has woken, so it goes first until it is idle again
+    order(gpu, "wake", "second")  # one that has woken goes before one that has begun
     assert second.ask("spin") == 0
     paused = await_entry(gpu, "first", obstacle="turn", state="parked")
     running = entry(gpu, "second")
@@ -149,6 +151,7 @@ def test_forty_jobs_at_once_all_finish_and_their_contexts_do_not_fill_the_card(g
 
 
 def test_turns_stop_when_host_ram_would_not_hold_them(gpu):
+    gpu.settle("idle_time = 5s\nturn = 1s")  # a busy machine must not make the first seem idle
     ram = Ram(gpu)
     first = start_busy(gpu, "first", LARGE, prefix=ram.prefix)
     second = start(gpu, "second", 0, prefix=ram.prefix)
