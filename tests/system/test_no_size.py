@@ -266,9 +266,10 @@ def test_a_job_on_two_cards_pauses_for_either(machine):
     job = start(machine, "job", LARGE, "--gpus", 2)
     assert (job.ask("device", 1), job.ask("context")) == (0, 0)
     assert job.ask("take", "alloc", LARGE) == 0
+    await_entry(machine, "job", notes=["idle, no size"])
     other = start(machine, "other", LARGE, "--gpu", 1)
-    swapped = [machine.device(card)["leases"][0]["swapped_bytes"] > 0 for card in CARDS[:2]]
-    assert swapped == [False, True]
+    until(lambda: machine.device(CARDS[1])["leases"][0]["swapped_bytes"])
+    assert machine.device(CARDS[0])["leases"][0]["swapped_bytes"] == 0
     assert (job.ask("take", "alloc", GIB), other.ask("check")) == (0, 0)
 
 
