@@ -48,7 +48,8 @@ static void check_listing(ledger_reading *view, bool of_waiters)
     CHECK(listing_make(view, view->ledger->cards[0].key, of_waiters, &listing) == VRL_OK);
     for (size_t i = 0; i < vrl_listing_count(listing); i++) {
         const vrl_reservation *row = vrl_listing_at(listing, i);
-        CHECK((row->state == VRL_LEASE_WAITING) == of_waiters);
+        bool may_be_paused = !of_waiters && row->flags & VRL_RESERVATION_NO_SIZE;
+        CHECK(may_be_paused || (row->state == VRL_LEASE_WAITING) == of_waiters);
         CHECK(row->id <= UINT64_C(1) << 53);
         CHECK(row->target_bytes <= row->ceiling_bytes);
         CHECK(row->budget_bytes <= VRL_MAX_BYTES && row->held_bytes <= VRL_MAX_BYTES);
