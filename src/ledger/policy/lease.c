@@ -222,9 +222,9 @@ uint64_t lease_claimed_bytes(const lease_record *self, const lease_card *card, u
 /* The use follows a move at once, and the record only afterwards. */
 uint64_t lease_whole_bytes(const lease_record *self, const lease_card *card)
 {
-    return card->swapped_bytes + (self->flags & LEASE_MOVING
-                                      ? card->fixed_bytes + card->movable_bytes
-                                      : card_use_bytes(card));
+    uint64_t bytes =
+        self->flags & LEASE_MOVING ? card->fixed_bytes + card->movable_bytes : card_use_bytes(card);
+    return min_u64(card->swapped_bytes + bytes, VRL_MAX_BYTES);
 }
 
 uint64_t lease_resident_bytes(const lease_record *self, const lease_card *card)
