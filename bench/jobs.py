@@ -53,6 +53,10 @@ class Job:
             raise ChildProcessError(f"{self.process.args!r}: {self.log.read_text()[-1500:]}")
         return line.strip()
 
+    def child_pids(self) -> list[int]:
+        pid = self.process.pid
+        return [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+
     def finish(self) -> int:
         self.process.communicate("\n")
         return self.process.returncode
@@ -84,8 +88,7 @@ def share_cores(jobs: list[Job], count: int) -> None:
     """Puts every thread of the jobs on the same few cores, since cores differ."""
     cores = sorted(os.sched_getaffinity(0))[-count:]
     for job in jobs:
-        pid = job.process.pid
-        for process in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+        for process in (job.process.pid, *job.child_pids()):
             for thread in os.listdir(f"/proc/{process}/task"):
                 os.sched_setaffinity(int(thread), cores)
 

@@ -36,9 +36,8 @@ def start(folder: Path, name: str, argument: str, *options: str) -> Job:
 
 
 def lease_of(job: Job) -> Any:
-    pid = job.process.pid
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return next(each for each in card_status()["leases"] if str(each["pid"]) in children)
+    children = job.child_pids()
+    return next(each for each in card_status()["leases"] if each["pid"] in children)
 
 
 def train_alone(folder: Path) -> list[list[str]]:
@@ -99,10 +98,14 @@ def follow_steps(training: Job) -> list[float]:
     return times
 
 
+def check_alive(job: Job) -> None:
+    if job.process.poll() is not None:
+        raise ChildProcessError(job.log.read_text()[-1500:])
+
+
 def await_steps(training: Job, times: list[float], count: int) -> None:
     while len(times) < count:
-        if training.process.poll() is not None:
-            raise ChildProcessError(training.log.read_text()[-1500:])
+        check_alive(training)
         time.sleep(0.05)
 
 
@@ -182,8 +185,7 @@ def two_trainings(folder: Path) -> None:
     second = follow_steps(jobs[1])
     while len(ends := ends_of_turns(first, second)) < 3:
         for job in jobs:
-            if job.process.poll() is not None:
-                raise ChildProcessError(job.log.read_text()[-1500:])
+            check_alive(job)
         time.sleep(0.2)
     leases = [lease_of(job) for job in jobs]
     end_all(jobs)

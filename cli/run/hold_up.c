@@ -28,7 +28,6 @@ void hold_up_note(hold_up *self, hold_up_state now)
         self->next_news_ns = now_ns + QUIET_NS;
     self->state = now;
     self->noted_ns = now_ns;
-    set_since(&self->held_since_ns, now.is_held, now_ns);
     set_since(&self->stuck_since_ns, now.is_held && !now.is_ending, now_ns);
     set_since(&self->wanting_since_ns, now.is_held && now.wants_memory && !now.is_by_hand, now_ns);
 }
@@ -52,16 +51,23 @@ static unsigned cause_of(const decision *answer)
     return is_for_turn ? VRL_OBSTACLE_TURN : obstacle;
 }
 
+/* False if the ledger cannot be read. */
+static bool read_reason(vrl_ledger *ledger, const lease_rank *job, decision *out_answer,
+                        char out[EXPLANATION_BYTES])
+{
+    ledger_reading view = reading_make(ledger);
+    bool is_read = reading_take(&view, SCAN_RECORDS) == VRL_OK &&
+                   explain_holder(&view, job, out_answer, out) == VRL_OK;
+    reading_free(&view);
+    return is_read;
+}
+
 /* Once in each hold-up at most, and once for each cause: a job that takes turns has many. */
 static void tell(hold_up *self, vrl_ledger *ledger, const lease_rank *job)
 {
     char reason[EXPLANATION_BYTES];
     decision answer = {0};
-    ledger_reading view = reading_make(ledger);
-    bool is_known =
-        self->state.is_by_hand || (reading_take(&view, SCAN_RECORDS) == VRL_OK &&
-                                   explain_holder(&view, job, &answer, reason) == VRL_OK);
-    reading_free(&view);
+    bool is_known = self->state.is_by_hand || read_reason(ledger, job, &answer, reason);
     /* A hopeless allocation is about to fail, and a hopeless wake has a message of its own. */
     self->next_news_ns = is_known && !answer.is_hopeless ? UINT64_MAX : clock_now_ns() + SECOND;
     uint32_t cause = 1U << (self->state.is_by_hand ? CAUSE_BY_HAND : cause_of(&answer));
@@ -78,10 +84,7 @@ static void say_timeout(vrl_ledger *ledger, const lease_rank *job)
 {
     char reason[EXPLANATION_BYTES] = "";
     decision answer;
-    ledger_reading view = reading_make(ledger);
-    if (reading_take(&view, SCAN_RECORDS) == VRL_OK)
-        (void)explain_holder(&view, job, &answer, reason);
-    reading_free(&view);
+    (void)read_reason(ledger, job, &answer, reason);
     say("no room came in time, so the job is being ended%s%s", *reason ? ": " : "", reason);
 }
 

@@ -19,7 +19,6 @@ typedef struct hold_up {
     hold_up_state state;
     uint64_t noted_ns;
     /* Each is 0 if that does not hold. */
-    uint64_t held_since_ns;
     uint64_t stuck_since_ns;
     uint64_t wanting_since_ns;
     uint64_t next_news_ns;

@@ -190,10 +190,8 @@ static void tell_failed_wake(swap_controller *self, const char *cause)
 static void explain_wait(swap_controller *self)
 {
     const charge_op *wake = &self->wake.charge;
-    uint64_t now_ns = clock_now_ns();
-    if (!wake->answer.is_hopeless || !self->hopeless_since_ns)
-        self->hopeless_since_ns = wake->answer.is_hopeless ? now_ns : 0;
-    bool is_news = self->hopeless_since_ns && now_ns - self->hopeless_since_ns > QUIET_WAIT_NS &&
+    bool is_news = wake->hopeless_since_ns &&
+                   clock_now_ns() - wake->hopeless_since_ns > QUIET_WAIT_NS &&
                    !self->has_told_failed_wake;
     if (!is_news && !clients_lack_news(&self->clients, CONTROL_ASK_WAKE))
         return;

@@ -358,7 +358,7 @@ vrl_status parking_ask_to_wake(swap_controller *self)
         self->planned = (holder_plan){0};
         self->is_moving = false;
         self->moving_since_ns = self->settled_ns = clock_now_ns();
-        self->hopeless_since_ns = self->failing_since_ns = 0;
+        self->failing_since_ns = 0;
     }
     return status;
 }

@@ -39,8 +39,7 @@ struct swap_controller {
     promise_request wake;
     uint64_t place_ns; /* the arrival that its request gets, or 0 for the end of the queue */
     uint64_t retry_ns; /* of a wake that failed */
-    uint64_t hopeless_since_ns; /* since when the plan has seen no way to wake it, or 0 */
-    uint64_t failing_since_ns;  /* since when the memory has failed to come back, or 0 */
+    uint64_t failing_since_ns; /* since when the memory has failed to come back, or 0 */
 
     /* Each card's outside use that has lasted, and since when it has been otherwise, or 0. */
     uint64_t outside_bytes[MAX_CARDS];

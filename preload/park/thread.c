@@ -102,9 +102,8 @@ static void await_next_report(control_client *self)
 {
     bool is_working = clock_now_ns() - self->report.worked_ns < REPORT_INTERVAL_MS * MILLISECOND;
     int looks = is_working ? LOOKS_PER_REPORT : 1;
-    while (!control_client_wait(self, wake_fd,
-                                REPORT_INTERVAL_MS / (is_working ? LOOKS_PER_REPORT : 1)) &&
-           --looks)
+    int gap_ms = REPORT_INTERVAL_MS / looks;
+    while (!control_client_wait(self, wake_fd, gap_ms) && --looks)
         orders_note_work(&self->report);
 }
 
