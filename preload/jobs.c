@@ -57,7 +57,8 @@ member *jobs_parkable(void)
 
 bool jobs_have_no_size(void)
 {
-    return jobs_parkable() && lease_takes_turns(jobs_parkable()->job->record);
+    const member *parkable = jobs_parkable();
+    return parkable && lease_takes_turns(parkable->job->record);
 }
 
 /* A job's hold on one card. */

@@ -12,12 +12,6 @@
 #define INTERRUPT_PATIENCE_NS SECOND
 #define CAUSE_BY_HAND 31
 
-static void set_since(uint64_t *since_ns, bool holds, uint64_t now_ns)
-{
-    if (!holds || !*since_ns)
-        *since_ns = holds ? now_ns : 0;
-}
-
 void hold_up_note(hold_up *self, hold_up_state now)
 {
     uint64_t now_ns = clock_now_ns();
@@ -28,8 +22,9 @@ void hold_up_note(hold_up *self, hold_up_state now)
         self->next_news_ns = now_ns + QUIET_NS;
     self->state = now;
     self->noted_ns = now_ns;
-    set_since(&self->stuck_since_ns, now.is_held && !now.is_ending, now_ns);
-    set_since(&self->wanting_since_ns, now.is_held && now.wants_memory && !now.is_by_hand, now_ns);
+    clock_track_since(&self->stuck_since_ns, now.is_held && !now.is_ending, now_ns);
+    clock_track_since(&self->wanting_since_ns, now.is_held && now.wants_memory && !now.is_by_hand,
+                      now_ns);
 }
 
 static bool is_recent(uint64_t signal_ns)

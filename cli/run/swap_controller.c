@@ -259,10 +259,9 @@ static void tend_parked(swap_controller *self)
         self->state = LEASE_SWAPPED;
         self->must_wake = true;
     }
-    /* A job with no size keeps its place, even if the call that waited has gone with its process.
-     */
-    self->must_wake |= self->takes_turns && parking_wants_to_wake(self);
     bool wants_to_wake = parking_wants_to_wake(self);
+    /* A job with no size keeps its place, even if the process whose call waited has ended. */
+    self->must_wake |= self->takes_turns && wants_to_wake;
     if (!wants_to_wake) {
         promise_request_end(&self->wake);
         self->place_ns = 0;

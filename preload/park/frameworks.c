@@ -107,8 +107,7 @@ bool frameworks_pytorch_retries(void)
 
 static bool is_named(const Dl_info *library, const char *name)
 {
-    const char *slash = strrchr(library->dli_fname, '/');
-    return strncmp(slash ? slash + 1 : library->dli_fname, name, strlen(name)) == 0;
+    return strncmp(basename(library->dli_fname), name, strlen(name)) == 0;
 }
 
 bool frameworks_is_pytorch_calling(void)

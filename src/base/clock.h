@@ -2,6 +2,7 @@
 #ifndef VRL_BASE_CLOCK_H
 #define VRL_BASE_CLOCK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 #include <time.h>
@@ -28,6 +29,13 @@ uint64_t clock_process_cpu_ns(pid_t pid);
 int64_t clock_unix_ns(void);
 
 struct timespec clock_timespec(uint64_t ns);
+
+/* Keeps *since_ns at the time since which a condition has held, or at 0 while it does not. */
+static inline void clock_track_since(uint64_t *since_ns, bool holds, uint64_t now_ns)
+{
+    if (!holds || !*since_ns)
+        *since_ns = holds ? now_ns : 0;
+}
 
 /* A signal may cut either short. */
 void clock_sleep(uint64_t ns);

@@ -86,8 +86,7 @@ bool turns_is_refused(history *self, job *who)
     sighting_take(self, who->request, false, &own);
     decision answer = own.plan.request->answer;
     plan_free(&own.plan);
-    if (!answer.is_hopeless || !who->hopeless_since_ns)
-        who->hopeless_since_ns = answer.is_hopeless ? self->now_ns : 0;
+    clock_track_since(&who->hopeless_since_ns, answer.is_hopeless, self->now_ns);
     return !answer.may_wait ||
            (who->hopeless_since_ns && self->now_ns - who->hopeless_since_ns >= CROWDED_GRACE_NS);
 }

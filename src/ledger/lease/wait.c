@@ -115,8 +115,7 @@ static vrl_status attempt_or_refuse(charge_op *self)
     vrl_status status = charge_attempt(self);
     if (self->answer.chosen)
         self->chosen_ns = self->view.scan.now_ns;
-    if (!self->answer.is_hopeless || !self->hopeless_since_ns)
-        self->hopeless_since_ns = self->answer.is_hopeless ? self->view.scan.now_ns : 0;
+    clock_track_since(&self->hopeless_since_ns, self->answer.is_hopeless, self->view.scan.now_ns);
     return status != VRL_OK || self->is_granted || may_wait(self)
                ? status
                : explain_refusal(&self->view, self->request.record, &self->answer);

@@ -14,8 +14,7 @@ void planner_ask_for_caches(planner *self)
     for (plan_entry *holder = self->out.holders; holder < self->out.waiters; holder++)
         EACH_CARD (each, holder)
             each->budgets[BUDGET_OF_CARD]->is_short |= holder->must_swap;
-    EACH_TURN_JOB(job, self)
-    {
+    EACH_TURN_JOB (job, self) {
         EACH_CARD (each, job->holder)
             job->holder->must_drop |=
                 may_drop(job->holder) && each->budgets[BUDGET_OF_CARD]->is_short;

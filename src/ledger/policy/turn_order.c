@@ -14,8 +14,7 @@ static bool is_recent(const planner *self, const turn_job *job)
 /* During a switch the host holds the job that leaves beside the one that comes back. */
 void turns_weigh_host(planner *self)
 {
-    EACH_TURN_JOB(job, self)
-    {
+    EACH_TURN_JOB (job, self) {
         EACH_CARD (each, job->holder) {
             plan_budget *sums = each->budgets[BUDGET_OF_CARD];
             sums->turn_claimed_bytes += each->claimed_bytes;
@@ -29,8 +28,7 @@ void turns_weigh_host(planner *self)
             sums->host_bytes = max_u64(sums->host_bytes, job->holder->record->host_bytes);
         }
     }
-    EACH_TURN_JOB(job, self)
-    {
+    EACH_TURN_JOB (job, self) {
         EACH_CARD (each, job->holder) {
             plan_budget *sums = each->budgets[BUDGET_OF_CARD];
             uint64_t sized_bytes =

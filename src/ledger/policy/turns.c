@@ -71,8 +71,7 @@ static void set_needs(turn_job *job, bool with_allocations)
 {
     EACH_CARD (each, job->holder)
         turn_card_of(each)->need_bytes = turn_card_of(each)->size_bytes;
-    EACH_REQUEST(request, job)
-    {
+    EACH_REQUEST (request, job) {
         if (planner_is_implied(request) || (turn_request_allocates(request) && !with_allocations))
             continue;
         EACH_CARD (each, request) {
@@ -93,18 +92,19 @@ static bool has_its_need(const turn_job *job)
 
 void turns_prepare(planner *self)
 {
-    EACH_TURN_JOB(job, self)
-    set_needs(job, true);
+    EACH_TURN_JOB (job, self)
+        set_needs(job, true);
     turns_weigh_host(self);
-    EACH_TURN_JOB(job, self)
-    job->is_hopeless = job->is_growing && turns_is_hopeless(self, job);
+    EACH_TURN_JOB (job, self)
+        job->is_hopeless = job->is_growing && turns_is_hopeless(self, job);
     /* Such a job must be able to wake, if only to be refused. */
-    EACH_TURN_JOB(job, self)
-    if (job->is_hopeless)
-        set_needs(job, false);
-    EACH_TURN_JOB(job, self)
-    job->is_waiting = job->is_growing && (job->is_hopeless || !has_its_need(job)) &&
-                      !(turns_fit_beside_sized(self, job) && turns_fit_beside_services(self, job));
+    EACH_TURN_JOB (job, self)
+        if (job->is_hopeless)
+            set_needs(job, false);
+    EACH_TURN_JOB (job, self)
+        job->is_waiting =
+            job->is_growing && (job->is_hopeless || !has_its_need(job)) &&
+            !(turns_fit_beside_sized(self, job) && turns_fit_beside_services(self, job));
 }
 
 static bool is_busy(const turn_job *job)
@@ -158,11 +158,11 @@ uint64_t turns_firm_bytes(const planner *self, const plan_card *card, unsigned k
     uint64_t bytes = card->budgets[kind]->turn_bytes;
     if (!is_protected || !bytes || !planner_heeds(self, RULE_PATIENCE))
         return bytes;
-    EACH_TURN_JOB(job, self)
-    EACH_CARD (each, job->holder)
-        if (each->budgets[kind] == card->budgets[kind] && is_firm(job) &&
-            turns_yield_to(job->holder, card->entry))
-            bytes -= planner_movable_bytes(each);
+    EACH_TURN_JOB (job, self)
+        EACH_CARD (each, job->holder)
+            if (each->budgets[kind] == card->budgets[kind] && is_firm(job) &&
+                turns_yield_to(job->holder, card->entry))
+                bytes -= planner_movable_bytes(each);
     return bytes;
 }
 
@@ -291,8 +291,7 @@ static void decide(planner *self, const turn_job *job)
         planner_decide_busy(self, holder);
     bool is_chosen = false;
     bool allocates = false;
-    EACH_REQUEST(request, job)
-    {
+    EACH_REQUEST (request, job) {
         answer(self, job, request);
         if (!request->answer.is_ready && !planner_is_implied(request) &&
             (!holder->awaited_request || request->record->state != LEASE_RESIDENT))
