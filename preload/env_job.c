@@ -203,6 +203,6 @@ void env_job_look(env_job *self)
     if (self->has_joined || group_find_lease(folder, known->rank.id, &found) != VRL_OK)
         return;
     if (found)
-        known->rank = found->rank; /* which completes the name of the record */
+        known->rank = lease_named_rank(found); /* which completes the name of the record */
     free(found);
 }

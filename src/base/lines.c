@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define UTF8_BOM "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 /* The next byte of UTF-8, or EOF. Invalid UTF-16 gives a NUL, which is refused as not text. */
 static int next_byte(line_reader *self)
@@ -68,8 +69,14 @@ vrl_status line_read(line_reader *self)
     /* On any line, since files may have been joined. */
     if (strncmp(line, UTF8_BOM, strlen(UTF8_BOM)) == 0)
         memset(line, ' ', strlen(UTF8_BOM));
-    for (char *at = line; (at = strstr(at, "\xc2\xa0"));)
-        memset(at, ' ', 2);
+    char *end = strstr(line, NO_BREAK_SPACE);
+    for (const char *at = end; at && *at; at++, end++) {
+        bool is_space = strncmp(at, NO_BREAK_SPACE, 2) == 0;
+        at += is_space;
+        *end = (char)(is_space ? ' ' : *at);
+    }
+    if (end)
+        *end = '\0';
     return ferror(self->file) ? FAIL_ERRNO("cannot read it") : VRL_OK;
 }
 

@@ -10,6 +10,7 @@ static lease_record *first_request(history *self, const job_script *script)
         abort();
     *request = (lease_record){.rank = {.priority = script->priority, .id = ++self->last_id},
                               .flags = LEASE_COUNTED | LEASE_WATCHES_DRIVER |
+                                       (script->is_batch ? LEASE_BATCH : 0U) |
                                        (script->ending == NEVER_ENDS ? LEASE_SERVICE : 0U),
                               .gives_way = script->gives_way,
                               .expiry_ns = NEVER,

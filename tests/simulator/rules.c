@@ -150,6 +150,13 @@ static void a_waiter_and_two_older_servers(history *self)
     serving(add(self, GIVES_WAY_WHEN_IDLE, 450, 4), 5 * SECOND, 3 * SECOND);
 }
 
+static void beside_a_sweep(history *self)
+{
+    add_training(self, LARGE, 0);
+    for (uint64_t i = 1; i <= 6; i++)
+        lasting(add_training(self, LARGE, i), 100, ENDS)->is_batch = true;
+}
+
 static void two_ranges_grow(history *self)
 {
     for (int i = 0; i < 2; i++) {
@@ -207,6 +214,12 @@ static bool works_a_quarter_of_the_time(const history *self)
     return self->jobs[0].worked_ns >= LENGTH_NS / 4;
 }
 
+/* A switch's time is lost at each end of a turn. */
+static bool works_nearly_half_of_the_time(const history *self)
+{
+    return self->jobs[0].worked_ns >= LENGTH_NS * 2 / 5 && self->jobs[2].phase == ENDED;
+}
+
 static const struct {
     const char *name;
     unsigned rule; /* a policy_rule, or RULE_COUNT and a habit */
@@ -225,6 +238,7 @@ static const struct {
     {"wake with growth", RULE_WAKE_WITH_GROWTH, a_growth_waits_while_a_later_job_runs,
      seldom_swaps},
     {"deadlock", RULE_DEADLOCK, two_need_the_whole_card, all_have_ended},
+    {"batch", RULE_BATCH, beside_a_sweep, works_nearly_half_of_the_time},
     {"blocked is not idle", HABIT_BLOCKED, a_growth_waits_for_long, has_ended},
     {"ticket", HABIT_TICKET, a_training_is_interrupted_often, works_a_quarter_of_the_time},
     {"back-off", HABIT_BACK_OFF, a_server_with_tiny_requests, seldom_swaps},

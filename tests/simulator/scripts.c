@@ -79,6 +79,8 @@ static void add_job(history *self, ending how)
         choose_no_size(self, out);
     else
         choose_size(self, out);
+    out->is_batch = out->gives_way == GIVES_WAY_IN_TURNS && how != NEVER_ENDS &&
+                    (self->seed + self->job_count) % 4 < self->seed % 5;
     choose_cards(self, out);
     out->priority = how == ENDS && one_in(self, 3) ? 1 + (int32_t)random_below(self, 2) : 0;
     out->uid = (int64_t)random_below(self, USERS);

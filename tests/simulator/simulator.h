@@ -44,6 +44,7 @@ typedef struct job_script {
     uint32_t cards;
     unsigned need;
     ending ending;
+    bool is_batch;
 
     uint64_t arrival_ns;
     uint64_t work_ns;

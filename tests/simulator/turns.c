@@ -14,7 +14,7 @@ void turns_arrive(history *self, job *who)
 {
     sighting seen;
     sighting_take(self, NULL, false, &seen);
-    lease_record *own = lease_copy(who->request, policy_place(&seen.in, who->request));
+    lease_record *own = lease_copy(who->request, policy_place(&seen.in, who->request, ALL_CARDS));
     plan_free(&seen.plan);
     if (!own)
         abort();

@@ -43,7 +43,7 @@ def test_a_rare_history_on_a_small_host_ends(seed):
 
 def test_each_rule_has_a_history_that_goes_badly_without_it():
     lines = output_of(PROGRAMS / "simulator", "--rules").splitlines()
-    assert len(lines) == 16 and all(each.endswith("well with it, badly without") for each in lines)
+    assert len(lines) == 17 and all(each.endswith("well with it, badly without") for each in lines)
 
 
 def test_it_finds_the_livelock_when_the_rule_against_it_is_taken_out():

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "ledger/lease/held.h"
 #include "ledger/store/folder.h"
+#include "ledger/store/record.h"
 
 #include <stdlib.h>
 
@@ -23,6 +24,7 @@ lease_record *charge_request_for(const lease_record *lease, uint32_t cards, uint
     if (!request)
         return NULL;
     request->rank.arrival_ns = arrival_ns;
+    request->priority_change = 0;
     request->flags = (request->flags | LEASE_IS_HELD) & ~(uint64_t)LEASE_MOVING;
     request->need = request->count;
     request->start_unix_ns = (uint64_t)clock_unix_ns();
@@ -205,14 +207,35 @@ static bool is_settled(const charge_op *self, uint64_t began_ns, bool has_publis
            (!has_rival(self) || self->view.scan.now_ns - began_ns > PENDING_NS + PENDING_NS / 8);
 }
 
+/* A first request is told its new priority, and any other takes that of its lease. The priority is
+ * in the file's name, so a request that waits is withdrawn, to be published again. */
+static void follow_priority(charge_op *self)
+{
+    lease_file *request = &self->request;
+    int32_t priority = request->record->rank.priority;
+    if (request->record->flags & LEASE_IS_HELD)
+        priority = reading_priority_of(&self->view, request->record);
+    else if (request->fd >= 0)
+        priority = record_read_priority(request->fd, priority);
+    lease_record *moved =
+        priority != request->record->rank.priority ? lease_copy(request->record, ALL_CARDS) : NULL;
+    if (!moved)
+        return;
+    moved->rank.priority = priority;
+    lease_file_withdraw(request, self->view.ledger->folder);
+    *request = lease_file_make(moved, ROLE_WAITER);
+}
+
 vrl_status charge_attempt(charge_op *self)
 {
-    lease_record *request = self->request.record;
     uint64_t began_ns = clock_now_ns();
     for (unsigned attempt = 0;; attempt++) {
         vrl_status status = reading_take(&self->view, depth_for_looking(self));
-        if (status == VRL_OK)
+        if (status == VRL_OK) {
             charge_choose_id(self);
+            follow_priority(self);
+        }
+        const lease_record *request = self->request.record;
         if (self->method->update_want)
             self->method->update_want(self);
         if (status == VRL_OK)

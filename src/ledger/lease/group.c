@@ -79,7 +79,7 @@ static vrl_status join_found(lease_record *found, const lease_options *asked, jo
     }
     if (found->is_damaged) {
         /* Our own record has no term, so renewing it writes the record again. */
-        job->record->rank = found->rank;
+        job->record->rank = lease_named_rank(found);
         free(found);
     } else {
         free(job->record);

@@ -44,6 +44,7 @@ range_reach member_reach(member *self, unsigned card)
     lease_plan planned = {0};
     vrl_status status = reading_take(&view, SCAN_RECORDS);
     policy_snapshot in = reading_snapshot(&view);
+    request->rank.priority = reading_priority_of(&view, request);
     in.request = request;
     if (status == VRL_OK && reading_plan(&view, &in, &planned) == VRL_OK) {
         const plan_card *found = &planned.request->cards[0];

@@ -136,6 +136,17 @@ vrl_status reading_take_settled(ledger_reading *view)
     return status;
 }
 
+/* `likely` is its place unless it has ended, or the scans differ on its priority. */
+static const lease_record *find_again(const scan *later, const lease_record *then, size_t likely)
+{
+    for (size_t i = 0; i < later->holders.count; i++) {
+        const lease_record *each = later->holders.items[(likely + i) % later->holders.count];
+        if (each->rank.id == then->rank.id)
+            return each;
+    }
+    return NULL;
+}
+
 /* The driver's figure is older than `later`. A lease can account for no more of it than it used
  * at both readings: one that has ended may have left its memory behind. */
 static void keep_lesser_use(scan *earlier, const scan *later)
@@ -146,10 +157,9 @@ static void keep_lesser_use(scan *earlier, const scan *later)
         while (next < later->holders.count &&
                rank_compare(&later->holders.items[next]->rank, &then->rank) < 0)
             next++;
-        const lease_record *now = next < later->holders.count ? later->holders.items[next] : NULL;
+        const lease_record *now = find_again(later, then, next);
         for (lease_card *card = then->cards; card < then->cards + then->count; card++) {
-            const lease_card *same =
-                now && now->rank.id == then->rank.id ? lease_find_card(now, card->key) : NULL;
+            const lease_card *same = now ? lease_find_card(now, card->key) : NULL;
             if (same && now->is_damaged)
                 continue; /* it is charged all that it might still be using */
             card->counted_bytes = min_u64(card_use_bytes(card), same ? card_use_bytes(same) : 0);
@@ -228,7 +238,7 @@ vrl_status reading_plan_holder(ledger_reading *self, const lease_rank *holder, h
     vrl_status status = reading_plan(self, &in, &planned);
     for (size_t i = 0; status == VRL_OK && i < in.holder_count; i++) {
         const plan_entry *entry = &planned.holders[i];
-        if (rank_compare(&in.holders[i]->rank, holder) != 0)
+        if (!rank_is_same(&in.holders[i]->rank, holder))
             continue;
         out->must_swap = entry->must_swap;
         out->must_drop = entry->must_drop;
@@ -288,6 +298,17 @@ keep_free reading_keep_free(const ledger_reading *self, uint32_t key)
     return keep_largest(self->scan.keeps.items,
                         self->ledger->has_no_device ? 0 : self->scan.keeps.count, key,
                         reading_outside_bytes(self, key));
+}
+
+int32_t reading_priority_of(const ledger_reading *self, const lease_record *request)
+{
+    for (size_t i = 0; i < self->scan.holders.count; i++) {
+        const lease_record *holder = self->scan.holders.items[i];
+        if (holder->rank.id == request->rank.id && !holder->is_damaged &&
+            lease_find_card(holder, request->cards[0].key))
+            return holder->rank.priority;
+    }
+    return request->rank.priority;
 }
 
 bool reading_has_id(const ledger_reading *self, vrl_lease_id id)

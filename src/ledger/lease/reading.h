@@ -63,6 +63,8 @@ vrl_status reading_check_answer(const ledger_reading *self, unsigned card);
 /* OUTSIDE_UNKNOWN for such a card. */
 uint64_t reading_outside_bytes(const ledger_reading *self, uint32_t key);
 keep_free reading_keep_free(const ledger_reading *self, uint32_t key);
+/* The present priority of the lease that a request is for, or else the request's own. */
+int32_t reading_priority_of(const ledger_reading *self, const lease_record *request);
 bool reading_has_id(const ledger_reading *self, vrl_lease_id id);
 /* A card that did not answer has nothing free or available. */
 vrl_usage reading_usage(const ledger_reading *self, unsigned card);

@@ -172,7 +172,7 @@ vrl_status explain_holder(ledger_reading *view, const lease_rank *holder, decisi
     vrl_status status = reading_whole_plan(view, &planned);
     for (size_t i = 0; status == VRL_OK && i < view->scan.holders.count; i++) {
         const plan_entry *request = planned->holders[i].awaited_request;
-        if (request && rank_compare(&planned->holders[i].record->rank, holder) == 0) {
+        if (request && rank_is_same(&planned->holders[i].record->rank, holder)) {
             *out_answer = request->answer;
             explain(view, request->record, out_answer, true, out);
         }

@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ledger/lease/held.h"
+#include "ledger/lease/refusal.h"
+#include "ledger/policy/batch.h"
 #include "ledger/policy/placement.h"
 #include "ledger/store/folder.h"
 
@@ -43,13 +45,18 @@ static vrl_status check_options(const vrl_ledger *ledger, const lease_options *a
     if (request->task && strnlen(request->task, VRL_MAX_TASK_BYTES + 1) > VRL_MAX_TASK_BYTES)
         return FAIL(VRL_E_INVALID, "the task's name is too long: the limit is %d bytes",
                     VRL_MAX_TASK_BYTES);
-    if (request->priority > VRL_MAX_PRIORITY || request->priority < -VRL_MAX_PRIORITY)
+    return ledger_check_priority(&ledger->settings, request->priority);
+}
+
+vrl_status ledger_check_priority(const settings *given, int32_t priority)
+{
+    if (priority > VRL_MAX_PRIORITY || priority < -VRL_MAX_PRIORITY)
         return FAIL(VRL_E_INVALID, "a priority is from -%d to %d", VRL_MAX_PRIORITY,
                     VRL_MAX_PRIORITY);
-    if (request->priority > ledger->settings.max_priority && geteuid() != 0)
+    if (priority > given->max_priority && geteuid() != 0)
         return FAIL(VRL_E_PERMISSION,
                     "priority %" PRId32 " is for root only: the max_priority setting is %" PRId64,
-                    request->priority, ledger->settings.max_priority);
+                    priority, given->max_priority);
     return VRL_OK;
 }
 
@@ -67,6 +74,7 @@ lease_record *ledger_make_request(const vrl_ledger *ledger, const lease_options 
     request->flags |= ledger->has_no_device ? LEASE_HAS_NO_DEVICE : 0;
     request->gives_way = asked->gives_way;
     request->clock = asked->clock;
+    request->estimate_bytes = asked->estimate_bytes;
     request->step_bytes = given->step_bytes;
     request->pid = request->owner_pid = (uint64_t)getpid();
     request->pid_namespace = own_pid_namespace();
@@ -105,7 +113,32 @@ static void begin_with_nothing(lease_record *own, const ledger_reading *view)
     lease_start_term(own);
 }
 
-/* The folder's lock only spreads jobs that start together over the cards. */
+static vrl_status refuse_batch_job(const lease_record *request, batch_obstacle obstacle)
+{
+    switch (obstacle) {
+    case BATCH_LOAD:
+        return FAIL(VRL_E_BUSY, "%d batch jobs are starting, growing or paused", BATCH_MOST_LOAD);
+    case BATCH_CROWD:
+        return FAIL(VRL_E_BUSY, "%d batch jobs are running without the card", BATCH_MOST_OFF_CARD);
+    case BATCH_ESTIMATE:
+        return FAIL(VRL_E_BUSY, "it last needed %s, which does not fit beside the jobs that run",
+                    SIZE_TEXT(request->estimate_bytes));
+    default:
+        return FAIL(VRL_E_BUSY,
+                    "this card cannot swap, so a batch job with no estimate runs alone");
+    }
+}
+
+/* The cards on which it may start now. */
+static vrl_status admit(const policy_snapshot *in, const lease_record *request, uint32_t *out_cards)
+{
+    batch_obstacle obstacle = BATCH_FREE;
+    *out_cards =
+        request->flags & LEASE_BATCH ? policy_admit_batch(in, request, &obstacle) : ALL_CARDS;
+    return *out_cards ? VRL_OK : refuse_batch_job(request, obstacle);
+}
+
+/* The folder's lock only spreads jobs that start together over the cards, and over time. */
 static vrl_status enter_without_charge(charge_op *first)
 {
     ledger_reading *view = &first->view;
@@ -117,7 +150,11 @@ static vrl_status enter_without_charge(charge_op *first)
     charge_choose_id(first);
     policy_snapshot in = reading_snapshot(view);
     const lease_record *request = first->request.record;
-    lease_record *own = status == VRL_OK ? lease_copy(request, policy_place(&in, request)) : NULL;
+    uint32_t cards = 0;
+    if (status == VRL_OK)
+        status = admit(&in, request, &cards);
+    lease_record *own =
+        status == VRL_OK ? lease_copy(request, policy_place(&in, request, cards)) : NULL;
     if (own) {
         begin_with_nothing(own, view);
         *first->lease = lease_file_make(own, ROLE_OWNER);
@@ -131,6 +168,15 @@ static vrl_status enter_without_charge(charge_op *first)
     if (status == VRL_OK)
         lease_set_marks(view->ledger, first->lease, 0);
     return status;
+}
+
+/* For a batch job that cannot be swapped. */
+static vrl_status check_admission(charge_op *first)
+{
+    uint32_t cards;
+    vrl_status status = reading_take(&first->view, SCAN_RECORDS);
+    policy_snapshot in = reading_snapshot(&first->view);
+    return status == VRL_OK ? admit(&in, first->request.record, &cards) : status;
 }
 
 static vrl_status keep(vrl_ledger *ledger, charge_op *granted, vrl_lease_id *out_id)
@@ -160,11 +206,36 @@ vrl_status ledger_reserve(vrl_ledger *ledger, const lease_options *asked, vrl_le
     charge_op first =
         charge_make(ledger, &lease, request, asked->waits ? CHARGE_IN_QUEUE : CHARGE_IF_READY);
     first.hooks = asked->hooks;
-    status = lease_takes_turns(request) ? enter_without_charge(&first)
-                                        : lease_charge(&first, asked->timeout_ns);
+    if (request->flags & LEASE_BATCH && !lease_takes_turns(request))
+        status = check_admission(&first);
+    if (status == VRL_OK)
+        status = lease_takes_turns(request) ? enter_without_charge(&first)
+                                            : lease_charge(&first, asked->timeout_ns);
     if (status == VRL_OK)
         status = keep(ledger, &first, out_id);
     charge_end(&first);
+    return status;
+}
+
+vrl_status ledger_check_request(vrl_ledger *ledger, const lease_options *asked)
+{
+    vrl_status status = check_options(ledger, asked);
+    if (status != VRL_OK || asked->gives_way == GIVES_WAY_IN_TURNS)
+        return status;
+    lease_record *request = ledger_make_request(ledger, asked);
+    ledger_reading view = reading_make(ledger);
+    lease_plan planned = {0};
+    status = request ? reading_take(&view, SCAN_RECORDS) : FAIL_HOST_OOM();
+    if (status == VRL_OK) {
+        policy_snapshot in = reading_snapshot(&view);
+        in.request = request;
+        status = reading_plan(&view, &in, &planned);
+    }
+    if (status == VRL_OK && planned.request->answer.figures.can_never_fit)
+        status = explain_refusal(&view, request, &planned.request->answer);
+    plan_free(&planned);
+    reading_free(&view);
+    free(request);
     return status;
 }
 

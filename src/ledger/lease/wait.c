@@ -256,6 +256,7 @@ static vrl_status sleep_until_look(waiter *self)
 vrl_status lease_charge(charge_op *self, uint64_t timeout_ns)
 {
     const lease_record *request = self->request.record;
+    bool is_first = !(request->flags & LEASE_IS_HELD);
     waiter waiting = {.charge = self,
                       .wakeup = wakeup_make(self->view.ledger),
                       .deadline_ns = add_or_max(request->rank.arrival_ns, timeout_ns)};
@@ -266,7 +267,7 @@ vrl_status lease_charge(charge_op *self, uint64_t timeout_ns)
             status = look(&waiting);
     }
     /* A cancel that crossed a first grant has already been told that it worked. */
-    if (status == VRL_OK && !(request->flags & LEASE_IS_HELD)) {
+    if (status == VRL_OK && is_first) {
         status = check_mail(self);
         if (status != VRL_OK)
             charge_revoke(self);

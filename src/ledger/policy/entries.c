@@ -285,8 +285,7 @@ static void add_own_request(planner *self)
     *entry = (plan_entry){.rank = record->rank, .is_request = true};
     for (size_t i = 0; i < self->in->holder_count; i++) {
         const lease_record *holder = self->in->holders[i];
-        if (holder->rank.id == record->rank.id && holder->rank.priority == record->rank.priority &&
-            lease_find_card(holder, record->cards[0].key))
+        if (holder->rank.id == record->rank.id && lease_find_card(holder, record->cards[0].key))
             entry->holder = &self->out.holders[i];
     }
     add_request(self, entry, record);

@@ -60,7 +60,7 @@ bool lease_is_valid(const lease_record *self)
 
 lease_name lease_name_of(const lease_record *self, bool is_waiter)
 {
-    lease_name name = {.rank = self->rank,
+    lease_name name = {.rank = lease_named_rank(self),
                        .is_waiter = is_waiter,
                        .bytes = is_waiter ? VRL_MAX_BYTES : 0,
                        .count = self->count};
@@ -75,6 +75,24 @@ lease_name lease_name_of(const lease_record *self, bool is_waiter)
         name.keys[i] = card->key;
     }
     return name;
+}
+
+bool rank_is_same(const lease_rank *a, const lease_rank *b)
+{
+    return a->id == b->id && a->arrival_ns == b->arrival_ns;
+}
+
+lease_rank lease_named_rank(const lease_record *self)
+{
+    lease_rank named = self->rank;
+    named.priority -= self->priority_change;
+    return named;
+}
+
+void lease_set_priority(lease_record *self, int32_t priority)
+{
+    self->priority_change += priority - self->rank.priority;
+    self->rank.priority = priority;
 }
 
 int rank_compare(const lease_rank *a, const lease_rank *b)

@@ -73,7 +73,8 @@ enum {
     LEASE_IS_HELD = 1U << 13,       /* on a request: the lease with its id exists already */
     LEASE_RESTORED = 1U << 14,      /* members may still count their use on a deleted record */
     LEASE_MOVING = 1U << 16,        /* it is swapped, and its use is changing as memory moves */
-    LEASE_HAS_CACHE = 1U << 18      /* asking it to drop that may free memory */
+    LEASE_HAS_CACHE = 1U << 18,     /* asking it to drop that may free memory */
+    LEASE_BATCH = 1U << 19          /* it was submitted with no size */
 };
 
 typedef struct lease_rank {
@@ -123,6 +124,7 @@ typedef struct lease_card {
  * - Only a lease that swaps is ever swapped or idle. */
 typedef struct lease_record {
     lease_rank rank;
+    int32_t priority_change; /* a holder's, since it got its file's name, which cannot change */
     uint64_t flags;
     gives_way gives_way;
     lease_state state;
@@ -136,6 +138,7 @@ typedef struct lease_record {
     uint64_t expiry_unix_ns;
     uint64_t need; /* how many of the cards a request wants */
     char task[VRL_MAX_TASK_BYTES + 1];
+    uint64_t estimate_bytes; /* with no size: its peak on each card when it last ran, or 0 */
 
     /* A waiter's. */
     uint64_t first_since_ns;   /* when it first had nobody ahead, or 0 */
@@ -192,6 +195,12 @@ lease_name lease_name_of(const lease_record *self, bool is_waiter);
 
 /* Negative if `a` goes first. */
 int rank_compare(const lease_rank *a, const lease_rank *b);
+/* Whether they are of one record, whose priority may have changed in between. */
+bool rank_is_same(const lease_rank *a, const lease_rank *b);
+/* As its file's name has it. */
+lease_rank lease_named_rank(const lease_record *self);
+/* For a holder. */
+void lease_set_priority(lease_record *self, int32_t priority);
 
 /* A job's lease counts as a card of its own for the leases that are taken inside that job. */
 uint32_t card_key(const char *uuid, vrl_lease_id parent_id);

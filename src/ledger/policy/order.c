@@ -141,7 +141,7 @@ static bool is_after_own_request(const planner *self, const lease_rank *rank)
     const plan_entry *own = self->out.request;
     if (!own || self->in->request_skips_queue)
         return false;
-    return own->holder && own->holder->turns ? rank->priority < own->rank.priority
+    return own->holder && own->holder->turns ? rank->priority < own->holder->rank.priority
                                              : rank_compare(rank, &own->rank) > 0;
 }
 

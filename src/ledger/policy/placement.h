@@ -4,7 +4,7 @@
 
 #include "ledger/policy/snapshot.h"
 
-/* A bit for each of the `need` cards of the job that are least in demand. */
-uint32_t policy_place(const policy_snapshot *in, const lease_record *job);
+/* A bit for each of the `need` cards of the job that are least in demand, among `cards`. */
+uint32_t policy_place(const policy_snapshot *in, const lease_record *job, uint32_t cards);
 
 #endif

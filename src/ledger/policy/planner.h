@@ -54,8 +54,9 @@ struct plan_budget {
     uint64_t turn_claimed_bytes;
     uint64_t recent_bytes; /* the sizes of those that have worked within a turn */
     uint64_t host_bytes;
-    unsigned turn_count; /* of those that are busy */
-    unsigned peer_count; /* these two are of the present priority */
+    const turn_job *batch_leader; /* whose place the batch jobs of the present priority share */
+    unsigned turn_count;          /* of those that are busy */
+    unsigned peer_count;          /* these two are of the present priority */
     unsigned service_count;
     bool has_service;
     bool has_stopped_turns;

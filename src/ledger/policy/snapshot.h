@@ -44,6 +44,7 @@ typedef enum policy_rule {
     RULE_LOAD_CONTROL,
     RULE_WAKE_WITH_GROWTH,
     RULE_DEADLOCK,
+    RULE_BATCH,
     RULE_COUNT
 } policy_rule;
 

@@ -13,6 +13,8 @@
 
 #define SWITCHES_PER_TURN 20
 #define SWITCHES_PER_SERVICE_TURN 2
+/* A job that has grown this recently may well grow more. */
+#define GROWTH_SETTLING_NS (5 * SECOND)
 
 typedef struct turn_clock {
     uint64_t switch_ns;
@@ -37,6 +39,12 @@ void turn_clock_run(turn_clock *self, uint64_t now_ns);
 void turn_clock_stop(turn_clock *self, bool has_used_turn, uint64_t now_ns);
 /* Puts it first among its peers, so that it can act on a signal. */
 void turn_clock_hurry(turn_clock *self, uint64_t now_ns);
+
+/* It is running, and has stopped growing. Load control counts the others. */
+static inline bool turn_clock_is_settled(const turn_clock *self, uint64_t now_ns)
+{
+    return self->running_since_ns && now_ns >= self->grew_ns + GROWTH_SETTLING_NS;
+}
 
 /* The idle time for a job that has work again, `slept_ns` after it gave way for being idle. It is
  * longer if that was hardly worth a switch. */

@@ -98,6 +98,18 @@ static void stand(turn_job *job, standing where, uint64_t time_ns)
     job->time_ns = time_ns;
 }
 
+static bool is_batch(const planner *self, const turn_job *job)
+{
+    return job->holder->record->flags & LEASE_BATCH && planner_heeds(self, RULE_BATCH);
+}
+
+static bool is_staying(const planner *self, const turn_clock *clock)
+{
+    return clock->running_since_ns &&
+           self->in->now_ns < clock->running_since_ns + clock->switch_ns &&
+           planner_heeds(self, RULE_STAY);
+}
+
 static void find_standing(const planner *self, turn_job *job)
 {
     uint64_t now_ns = self->in->now_ns;
@@ -117,19 +129,21 @@ static void find_standing(const planner *self, turn_job *job)
     bool is_in_first_turn =
         since_ns && since_ns < clock.woke_ns + turn_ns && clock.ticket_ns == clock.woke_ns;
 
+    bool may_go_ahead = !is_batch(self, job);
+
     if (around.has_stopped_turns)
         stand(job, STANDING_IN_ROTATION, clock.woke_ns);
     else if (is_owed && planner_heeds(self, RULE_OWED))
         stand(job, STANDING_OWED, clock.ticket_ns);
-    else if (since_ns && now_ns < since_ns + clock.switch_ns && planner_heeds(self, RULE_STAY))
+    else if (may_go_ahead && is_staying(self, &clock))
         stand(job, STANDING_STAYING, clock.ticket_ns);
-    else if (now_ns < clock.woke_ns + turn_ns || !has_size(job))
+    else if (may_go_ahead && (now_ns < clock.woke_ns + turn_ns || !has_size(job)))
         stand(job,
               clock.was_idle && planner_heeds(self, RULE_WOKEN) ? STANDING_WOKEN : STANDING_BEGUN,
               clock.woke_ns);
     else if (is_over)
         stand(job, STANDING_OVER, UINT64_MAX - since_ns);
-    else if (is_in_first_turn && planner_heeds(self, RULE_FIRST_TURN))
+    else if (may_go_ahead && is_in_first_turn && planner_heeds(self, RULE_FIRST_TURN))
         stand(job, STANDING_BEGUN, clock.woke_ns);
     else
         stand(job, STANDING_IN_ROTATION, clock.ticket_ns);
@@ -146,11 +160,54 @@ static int by_standing(const void *left, const void *right)
     return rank_compare(&a->holder->rank, &b->holder->rank);
 }
 
+/* It has come to the end of a turn. */
+static bool was_served(const turn_job *job)
+{
+    const turn_clock *clock = &job->holder->record->clock;
+    return job->holder->has_used_turn || clock->ticket_ns > clock->woke_ns;
+}
+
+/* A turn that one batch job has used is used for all, so the last of those counts. Until there is
+ * one the first counts, or each job that starts would send them all to the end of the rotation. */
+static bool leads_rather_than(const turn_job *job, const turn_job *leader)
+{
+    if (!leader || was_served(job) != was_served(leader))
+        return !leader || was_served(job);
+    return (by_standing(&job, &leader) > 0) == was_served(job);
+}
+
+/* With one place, the batch jobs of a card go by rank. */
+static void share_batch_place(const planner *self, turn_job **first, turn_job **end)
+{
+    for (turn_job **each = first; each < end; each++)
+        (*each)->holder->cards[0].budgets[BUDGET_OF_CARD]->batch_leader = NULL;
+    for (turn_job **each = first; each < end; each++) {
+        plan_budget *sums = (*each)->holder->cards[0].budgets[BUDGET_OF_CARD];
+        if (is_batch(self, *each) && turn_job_is_active(*each) && !sums->has_stopped_turns &&
+            leads_rather_than(*each, sums->batch_leader))
+            sums->batch_leader = *each;
+    }
+    for (turn_job **each = first; each < end; each++) {
+        const turn_job *leader = (*each)->holder->cards[0].budgets[BUDGET_OF_CARD]->batch_leader;
+        if (leader && is_batch(self, *each))
+            stand(*each, leader->standing, leader->time_ns);
+    }
+    /* A stay is each one's own. If it were shared, one that wakes would bring in an earlier one,
+     * which would displace it, and so end the stay. */
+    for (turn_job **each = first; each < end; each++) {
+        turn_clock clock = clock_of(self, *each);
+        if ((*each)->holder->cards[0].budgets[BUDGET_OF_CARD]->batch_leader &&
+            is_batch(self, *each) && (*each)->standing != STANDING_OWED && is_staying(self, &clock))
+            stand(*each, STANDING_STAYING, clock.ticket_ns);
+    }
+}
+
 void turns_sort(const planner *self, turn_job **first, turn_job **end)
 {
     count_peers(first, end, 1);
     for (turn_job **each = first; each < end; each++)
         find_standing(self, *each);
     count_peers(first, end, -1U);
+    share_batch_place(self, first, end);
     qsort(first, (size_t)(end - first), sizeof(turn_job *), by_standing);
 }

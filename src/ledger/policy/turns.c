@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-/* A job that has grown this recently may well grow more. */
-#define SETTLING_NS (5 * SECOND)
 /* The contexts of the jobs that load control counts may take this part of the capacity. */
 #define LOAD_DIVISOR 10
 #define HEADROOM_DIVISOR 32
@@ -189,9 +187,8 @@ static bool is_admitted(const turn_job *job)
 
 static bool is_load(const planner *self, const turn_job *job)
 {
-    const turn_clock *clock = &job->holder->record->clock;
     return turn_job_is_active(job) && is_admitted(job) &&
-           (!clock->running_since_ns || self->in->now_ns < clock->grew_ns + SETTLING_NS) &&
+           !turn_clock_is_settled(&job->holder->record->clock, self->in->now_ns) &&
            turns_fit_beside_lasting(self, job);
 }
 

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define FORMAT_VERSION 1
-#define EXTENSION_VERSION 3
+#define EXTENSION_VERSION 4
 #define MAGIC "VRML"
 #define LENGTH_OFFSET 6
 #define CHECKSUM_OFFSET 8
@@ -92,12 +92,15 @@ static const size_t turn_words[] = {offsetof(lease_record, clock.switch_ns),
                                     offsetof(lease_record, switching_ns),
                                     offsetof(lease_record, switch_count)};
 
+/* The extension's version 4: the present priority, and the estimate. */
+#define VERSION_4_BYTES (4 + 8)
+
 #define RANGE_WORDS 4
 
 _Static_assert(HEADER_BYTES + 1 + 4 + 1 + VRL_MAX_TASK_BYTES + 1 +
                        8 * (COUNT_OF(record_words) + RANGE_WORDS + COUNT_OF(swap_words) +
                             COUNT_OF(extension_words)) +
-                       1 +
+                       1 + VERSION_4_BYTES +
                        MAX_CARDS * (DEVICE_UUID_BYTES + 8 +
                                     8 * (COUNT_OF(card_sizes) + COUNT_OF(swap_sizes) + 1) +
                                     MIB_FIELD_BYTES * COUNT_OF(host_sizes)) <=
@@ -231,7 +234,7 @@ size_t record_encode(const lease_record *self, unsigned char out[RECORD_BODY_BYT
     lease_record head = *self;
     head.flags = stored_flags(self);
     unsigned char *at = put_number(out + HEADER_BYTES, self->count, 1);
-    at = put_number(at, (uint32_t)self->rank.priority, 4);
+    at = put_number(at, (uint32_t)lease_named_rank(self).priority, 4);
     at = put_text(PUT_WORDS(at, &head, record_words), self->task);
     for (const lease_card *each = self->cards; each < end; each++) {
         lease_card card = *each;
@@ -260,6 +263,7 @@ size_t record_encode(const lease_record *self, unsigned char out[RECORD_BODY_BYT
     }
     if (lease_takes_turns(self))
         at = PUT_WORDS(at, self, turn_words);
+    at = put_number(put_number(at, (uint32_t)self->rank.priority, 4), self->estimate_bytes, 8);
     size_t length = (size_t)(at - out);
     put_number(mempcpy(out, MAGIC, strlen(MAGIC)), FORMAT_VERSION, 2);
     put_number(out + LENGTH_OFFSET, length, 2);
@@ -355,6 +359,22 @@ static void take_settings(reader *in, lease_record *self)
     self->flags &= ~(uint64_t)STORED_SETTINGS;
 }
 
+static bool is_priority(int32_t value)
+{
+    return value >= -VRL_MAX_PRIORITY && value <= VRL_MAX_PRIORITY;
+}
+
+static void take_host_sizes(reader *in, lease_record *self)
+{
+    self->stays = take_number(in, 1);
+    for (lease_card *card = self->cards; card < self->cards + self->count; card++) {
+        for (size_t i = 0; i < COUNT_OF(host_sizes); i++) {
+            uint64_t bytes = take_number(in, MIB_FIELD_BYTES) * MIB;
+            memcpy((char *)card + host_sizes[i], &bytes, sizeof bytes);
+        }
+    }
+}
+
 /* It may be missing. Later versions add to its end. */
 static void take_extension(reader *in, lease_record *self)
 {
@@ -366,22 +386,23 @@ static void take_extension(reader *in, lease_record *self)
     TAKE_WORDS(in, INT64_MAX, self, extension_words);
     for (lease_card *card = self->cards; card < self->cards + self->count; card++)
         card->fixed_bytes = take_word(in, VRL_MAX_BYTES);
-    if (version < 2 || !lease_swaps(self))
-        return;
-    self->stays = take_number(in, 1);
-    for (lease_card *card = self->cards; card < self->cards + self->count; card++) {
-        for (size_t i = 0; i < COUNT_OF(host_sizes); i++) {
-            uint64_t bytes = take_number(in, MIB_FIELD_BYTES) * MIB;
-            memcpy((char *)card + host_sizes[i], &bytes, sizeof bytes);
-        }
-    }
+    if (version >= 2 && lease_swaps(self))
+        take_host_sizes(in, self);
     if (version >= 3 && lease_takes_turns(self))
         TAKE_WORDS(in, INT64_MAX, self, turn_words);
+    if (version < 4)
+        return;
+    int32_t priority = (int32_t)take_number(in, 4);
+    self->estimate_bytes = take_word(in, VRL_MAX_BYTES);
+    in->is_whole &= is_priority(priority);
+    if (in->is_whole)
+        lease_set_priority(self, priority);
 }
 
 static void take_record(reader *in, lease_record *self)
 {
     self->rank.priority = (int32_t)take_number(in, 4);
+    in->is_whole &= is_priority(self->rank.priority);
     TAKE_WORDS(in, INT64_MAX, self, record_words);
     take_text(in, self->task, sizeof self->task);
     for (lease_card *card = self->cards; card < self->cards + self->count; card++) {
@@ -394,9 +415,7 @@ static void take_record(reader *in, lease_record *self)
     take_extension(in, self);
     for (unsigned i = 0; lease_takes_turns(self) && i < self->count; i++)
         in->is_whole &= strlen(self->cards[i].uuid) < CARD_UUID_BYTES;
-    in->is_whole &= self->rank.id <= MAX_ID && self->rank.priority >= -VRL_MAX_PRIORITY &&
-                    self->rank.priority <= VRL_MAX_PRIORITY && self->need >= 1 &&
-                    self->need <= self->count;
+    in->is_whole &= self->rank.id <= MAX_ID && self->need >= 1 && self->need <= self->count;
 }
 
 vrl_status record_decode(const unsigned char *bytes, size_t length, lease_record **out)
@@ -429,7 +448,9 @@ vrl_status record_decode(const unsigned char *bytes, size_t length, lease_record
 
 static bool is_named(const lease_record *self, const lease_name *name)
 {
-    bool same = rank_compare(&self->rank, &name->rank) == 0 && self->count == name->count;
+    lease_rank named = lease_named_rank(self);
+    bool same = rank_compare(&named, &name->rank) == 0 && self->count == name->count &&
+                !(name->is_waiter && self->priority_change);
     for (unsigned i = 0; same && i < self->count; i++)
         same = self->cards[i].key == name->keys[i];
     return same;
@@ -481,6 +502,30 @@ record_mail record_read_mail(int fd)
 bool record_write_mail(int fd, record_mail mail)
 {
     return write_checked(fd, RECORD_MAILBOX_OFFSET, mail);
+}
+
+/* A word of 0 says that none was given, so these are stored above it. */
+uint64_t record_read_grace_ns(int fd, uint64_t default_ns)
+{
+    uint64_t word = read_checked(fd, RECORD_GRACE_OFFSET);
+    return word ? min_u64(word - 1, MAX_DURATION_NS) : default_ns;
+}
+
+bool record_write_grace(int fd, uint64_t grace_ns)
+{
+    return write_checked(fd, RECORD_GRACE_OFFSET, grace_ns + 1);
+}
+
+int32_t record_read_priority(int fd, int32_t present)
+{
+    uint64_t word = read_checked(fd, RECORD_PRIORITY_OFFSET);
+    return word && word <= 2 * VRL_MAX_PRIORITY + 1 ? (int32_t)word - VRL_MAX_PRIORITY - 1
+                                                    : present;
+}
+
+bool record_write_priority(int fd, int32_t priority)
+{
+    return write_checked(fd, RECORD_PRIORITY_OFFSET, (uint64_t)priority + VRL_MAX_PRIORITY + 1);
 }
 
 static off_t peak_offset(unsigned card)

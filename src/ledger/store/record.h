@@ -15,6 +15,8 @@
 #define RECORD_BODY_BYTES 3072
 #define RECORD_MAILBOX_OFFSET RECORD_BODY_BYTES
 #define RECORD_PEAKS_OFFSET (RECORD_MAILBOX_OFFSET + 16)
+#define RECORD_GRACE_OFFSET (RECORD_PEAKS_OFFSET + 16 * MAX_CARDS)
+#define RECORD_PRIORITY_OFFSET (RECORD_GRACE_OFFSET + 16)
 
 /* Text that lasts to the end of the enclosing block. */
 #define RECORD_NAME(name) record_name_format((name), (char[RECORD_NAME_BYTES]){0})
@@ -49,6 +51,14 @@ typedef enum record_mail {
 
 record_mail record_read_mail(int fd);
 bool record_write_mail(int fd, record_mail mail);
+
+/* How long a cancelled job has between SIGTERM and SIGKILL. It is written before the mail. */
+uint64_t record_read_grace_ns(int fd, uint64_t default_ns);
+bool record_write_grace(int fd, uint64_t grace_ns);
+
+/* The priority that the record's owner is asked to take. */
+int32_t record_read_priority(int fd, int32_t present);
+bool record_write_priority(int fd, int32_t priority);
 
 uint64_t record_read_peak(int fd, unsigned card);
 void record_raise_peak(int fd, unsigned card, uint64_t bytes);

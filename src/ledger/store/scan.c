@@ -270,10 +270,25 @@ static int compare_holders(const void *a, const void *b)
     return rank_compare(&(*(lease_record *const *)a)->rank, &(*(lease_record *const *)b)->rank);
 }
 
-static void sort_holders(scan *self)
+static int compare_holders_by_name(const void *a, const void *b)
+{
+    lease_rank first = lease_named_rank(*(lease_record *const *)a);
+    lease_rank second = lease_named_rank(*(lease_record *const *)b);
+    return rank_compare(&first, &second);
+}
+
+static void sort_holders(scan *self, int (*compare)(const void *, const void *))
 {
     if (self->holders.count > 1)
-        qsort(self->holders.items, self->holders.count, sizeof(lease_record *), compare_holders);
+        qsort(self->holders.items, self->holders.count, sizeof(lease_record *), compare);
+}
+
+static bool has_changed_priority(const scan *self)
+{
+    for (size_t i = 0; i < self->holders.count; i++)
+        if (self->holders.items[i]->priority_change)
+            return true;
+    return false;
 }
 
 static int compare_waiters(const void *a, const void *b)
@@ -283,7 +298,7 @@ static int compare_waiters(const void *a, const void *b)
 
 static bool is_same_lease(const lease_record *a, const lease_record *b)
 {
-    return rank_compare(&a->rank, &b->rank) == 0 && a->uid == b->uid &&
+    return rank_is_same(&a->rank, &b->rank) && a->uid == b->uid &&
            a->cards[0].key == b->cards[0].key;
 }
 
@@ -315,7 +330,8 @@ static void hide_granted_waiters(scan *self)
         queue_entry *entry = &self->waiters.items[i];
         for (; next < self->holders.count; next++) {
             const lease_record *holder = self->holders.items[next];
-            int order = rank_compare(&holder->rank, &entry->name.rank);
+            lease_rank named = lease_named_rank(holder);
+            int order = rank_compare(&named, &entry->name.rank);
             if (order > 0)
                 break;
             if (order == 0 &&
@@ -344,7 +360,7 @@ vrl_status scan_take_cards(const mark_reader *marks, const uint32_t *keys, unsig
         status = consult_marks(out, marks, keys, key_count);
     if (status != VRL_OK)
         return status;
-    sort_holders(out);
+    sort_holders(out, compare_holders_by_name);
     if (out->waiters.count > 1)
         qsort(out->waiters.items, out->waiters.count, sizeof(queue_entry), compare_waiters);
     merge_names(out);
@@ -353,6 +369,8 @@ vrl_status scan_take_cards(const mark_reader *marks, const uint32_t *keys, unsig
         return scan_take_cards(marks, keys, key_count, SCAN_RECORDS, out);
     }
     hide_granted_waiters(out);
+    if (has_changed_priority(out))
+        sort_holders(out, compare_holders);
     if (out->depth != SCAN_NAMES)
         leases_set_implied(out->holders.items, out->holders.count, out->now_ns);
     return VRL_OK;
@@ -363,14 +381,14 @@ vrl_status scan_replace_holder(scan *self, lease_record *own)
     size_t kept = 0;
     for (size_t i = 0; i < self->holders.count; i++) {
         lease_record *each = self->holders.items[i];
-        if (rank_compare(&each->rank, &own->rank) == 0)
+        if (rank_is_same(&each->rank, &own->rank))
             free(each);
         else
             self->holders.items[kept++] = each;
     }
     self->holders.count = kept;
     vrl_status status = add_holder(self, own);
-    sort_holders(self);
+    sort_holders(self, compare_holders);
     return status;
 }
 
