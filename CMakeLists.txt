@@ -79,10 +79,12 @@ export_through(vramlet-park ${PROJECT_SOURCE_DIR}/preload/preload.map)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 include(cli/serve/assets.cmake)
 add_executable(command ${cli_sources} ${asset_sources})
-target_include_directories(command PRIVATE cli ${JANSSON_INCLUDE} ${EVENT_INCLUDE} ${CURSES_INCLUDE})
+target_include_directories(command PRIVATE cli ${JANSSON_INCLUDE} ${EVENT_INCLUDE} ${CURSES_INCLUDE}
+                           ${SQLITE_INCLUDE})
 target_compile_definitions(command PRIVATE NCURSES_WIDECHAR=1)
 target_link_libraries(command PRIVATE core ${JANSSON_LIBRARY} ${EVENT_LIBRARY} ${CURSES_LIBRARY}
-                      $<$<BOOL:${TERMINFO_LIBRARY}>:${TERMINFO_LIBRARY}> ${CMAKE_DL_LIBS})
+                      $<$<BOOL:${TERMINFO_LIBRARY}>:${TERMINFO_LIBRARY}> ${SQLITE_LIBRARY} m
+                      ${CMAKE_DL_LIBS})
 set_target_properties(command PROPERTIES OUTPUT_NAME vramlet)
 
 include(packaging/cmake/install.cmake)

@@ -1,5 +1,8 @@
 #include "cli.h"
 
+#include "suggestion.h"
+
+#include "base/arith.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -26,16 +29,47 @@ int say_error(int code)
     return code;
 }
 
-int next_option(int argc, char **argv, const struct option *options)
+static void say_unknown_option(const char *word, const char *subcommand,
+                               const struct option *options)
+{
+    char name[SUGGESTION_BYTES];
+    const char *typed = word + strspn(word, "-");
+    text_copy(name, min_u64(strcspn(typed, "=") + 1, sizeof name), typed);
+    suggestion best = suggestion_make(name);
+    for (; options->name; options++)
+        suggestion_consider(&best, options->name);
+    if (best.word)
+        say("%.64s is not an option of %s; did you mean --%s?", word, subcommand, best.word);
+    else
+        say("%.64s is not an option of %s; see vramlet %s --help", word, subcommand, subcommand);
+}
+
+static int next_by(const char *rules, int argc, char **argv, const struct option *options)
 {
     opterr = 0;
     const char *word = optind < argc ? argv[optind] : "";
-    int option = getopt_long(argc, argv, "+:h", options, NULL);
+    int option = getopt_long(argc, argv, rules, options, NULL);
     if (option == ':')
         say("%.64s needs a value", word);
     else if (option == '?')
-        say("%.64s is not an option of %s; see vramlet %s --help", word, argv[0], argv[0]);
+        say_unknown_option(word, argv[0], options);
     return option == ':' ? OPTION_BAD : option;
+}
+
+int next_option(int argc, char **argv, const struct option *options)
+{
+    return next_by("+:h", argc, argv, options);
+}
+
+int next_option_or_word(int argc, char **argv, const struct option *options)
+{
+    static bool has_ended; /* at "--" */
+    int option = has_ended ? -1 : next_by("-:h", argc, argv, options);
+    has_ended = option == -1;
+    if (!has_ended || optind >= argc)
+        return option;
+    optarg = argv[optind++];
+    return OPTION_WORD;
 }
 
 bool has_stray_argument(int argc, char **argv)

@@ -16,6 +16,12 @@ enum {
 };
 
 int command_run(int argc, char **argv);
+int command_submit(int argc, char **argv);
+int command_rerun(int argc, char **argv);
+int command_logs(int argc, char **argv);
+int command_wait(int argc, char **argv);
+int command_history(int argc, char **argv);
+int command_priority(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_top(int argc, char **argv);
 int command_serve(int argc, char **argv);
@@ -37,6 +43,12 @@ int say_error(int code);
 /* getopt_long for long options and -h, up to the first other argument. On OPTION_BAD the cause has
  * been said. */
 int next_option(int argc, char **argv, const struct option *options);
+
+#define OPTION_WORD 1
+
+/* The same, but options may also follow the other arguments. For each of those it gives
+ * OPTION_WORD, with the argument in optarg. */
+int next_option_or_word(int argc, char **argv, const struct option *options);
 
 /* For a command that takes only options, after those. If true, it has said so. */
 bool has_stray_argument(int argc, char **argv);

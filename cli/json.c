@@ -5,12 +5,18 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 json_t *json_text(const char *text)
 {
-    char valid[TEXT_ESCAPED_BYTES(ERROR_MESSAGE_BYTES)];
-    return text ? json_string(text_as_utf8(text, valid, sizeof valid)) : json_null();
+    if (!text)
+        return json_null();
+    size_t bytes = TEXT_ESCAPED_BYTES(strlen(text));
+    char *valid = malloc(bytes);
+    json_t *value = valid ? json_string(text_as_utf8(text, valid, bytes)) : NULL;
+    free(valid);
+    return value;
 }
 
 json_t *json_bytes(uint64_t bytes)

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Any bytes will do, up to an error message's length. NULL gives null. */
+/* Any bytes will do. NULL gives null. */
 json_t *json_text(const char *text);
 
 /* null for a size that is unknown. */

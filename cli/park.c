@@ -153,20 +153,19 @@ static int run_park_command(int argc, char **argv, park_command asked)
 {
     static const struct option options[] = {
         {"timeout", required_argument, NULL, 't'}, {"help", no_argument, NULL, 'h'}, {0}};
-    while (optind < argc) {
-        int option = next_option(argc, argv, options);
+    for (int option; (option = next_option_or_word(argc, argv, options)) != -1;) {
         if (option == 'h')
             return print_and_finish(asked.usage);
         if (option == OPTION_BAD ||
             (option == 't' &&
              !read_time_option("--timeout", 0, MAX_DURATION_NS, &asked.timeout_ns)))
             return EXIT_USAGE;
-        if (option == -1 && optind < argc && asked.name) {
-            say("%s takes one job, not also \"%.64s\"", asked.verb, argv[optind]);
+        if (option == OPTION_WORD && asked.name) {
+            say("%s takes one job, not also \"%.64s\"", asked.verb, optarg);
             return EXIT_USAGE;
         }
-        if (option == -1 && optind < argc)
-            asked.name = argv[optind++];
+        if (option == OPTION_WORD)
+            asked.name = optarg;
     }
     if (asked.name)
         return carry_out(&asked);

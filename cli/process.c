@@ -25,13 +25,32 @@ static pid_list list_others(void)
     return all;
 }
 
+typedef struct job_search {
+    const pid_list *roots;
+    bool *is_found;
+} job_search;
+
+static bool ends_search(const process *each, const void *context)
+{
+    const job_search *search = context;
+    for (size_t i = 0; i < search->roots->count; i++)
+        *search->is_found |= search->roots->items[i] == each->pid;
+    return *search->is_found || strcmp(each->name, KEEPER_PROCESS_NAME) == 0;
+}
+
+bool process_is_in_job(pid_t pid, const pid_list *roots)
+{
+    bool is_found = false;
+    return process_has_ancestor(pid, ends_search, &(job_search){roots, &is_found}) && is_found;
+}
+
 /* All are found before any is signalled, since a parent's death cuts its children loose. */
 void process_signal_trees(const pid_list *roots, int signal_number)
 {
     pid_list all = list_others();
     size_t found = 0;
     for (size_t i = 0; i < all.count; i++)
-        if (process_is_under(all.items[i], roots))
+        if (process_is_in_job(all.items[i], roots))
             all.items[found++] = all.items[i];
     for (size_t i = 0; i < found; i++) {
         kill(all.items[i], signal_number);

@@ -2,14 +2,22 @@
 #ifndef VRL_CLI_PROCESS_H
 #define VRL_CLI_PROCESS_H
 
+#include "base/clock.h"
 #include "base/process.h"
 
 #include <sys/stat.h>
 
-/* How long a cancelled job has between SIGTERM and SIGKILL. */
-#define CANCEL_GRACE_SECONDS 10
+/* How long a cancelled job has between SIGTERM and SIGKILL, by default. */
+#define CANCEL_GRACE_NS (10 * SECOND)
 
-/* Signals the roots and all that descend from them, but never the caller. */
+/* That of a submitted job's keeper. */
+#define KEEPER_PROCESS_NAME "vramlet-keeper"
+
+/* Whether it is one of `roots`, or descends from one. A job that they have submitted does not
+ * count, though it may become their child. */
+bool process_is_in_job(pid_t pid, const pid_list *roots);
+
+/* Signals the roots and all that are in their job, but never the caller. */
 void process_signal_trees(const pid_list *roots, int signal_number);
 
 /* Appends the processes that hold a write lock on `file`, whose name contains `name_part`. */

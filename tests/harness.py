@@ -141,6 +141,7 @@ class Machine:
         dropped += ("LINES", "COLUMNS")  # from pytest's readline; curses would never resize
         self.env = {name: text for name, text in os.environ.items() if not name.startswith(dropped)}
         self.env |= {"VRAMLET_DIR": str(self.ledger), "VRAMLET_CONFIG": str(folder / "settings")}
+        self.env["XDG_STATE_HOME"] = str(folder / "state")
         self.settle("")
         if not IS_REAL:
             self.env["LD_LIBRARY_PATH"] = str(PROGRAMS / "driver")

@@ -35,7 +35,7 @@ static use_sum measure_descendants(vrl_device *device, bool counts_cuda_only)
     use_sum found = {0};
     (void)device->ops->list_processes(device, &all);
     for (size_t i = 0; i < all.count; i++) {
-        if (process_is_under((pid_t)all.items[i].pid, &roots)) {
+        if (process_is_in_job((pid_t)all.items[i].pid, &roots)) {
             process each;
             found.processes += process_read((pid_t)all.items[i].pid, &each) && !each.is_ending &&
                                (!counts_cuda_only || may_use_cuda(&all.items[i]));

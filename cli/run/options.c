@@ -7,6 +7,8 @@
 #include "base/units.h"
 #include "ledger/internal.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -39,7 +41,22 @@ static const char usage[] =
     "It exits as COMMAND does, or with 124 if no room came in time, 125 for an error of its own,\n"
     "126 if COMMAND cannot be run, and 127 if it is not found.\n";
 
-static const struct option known[] = {{"vram", required_argument, NULL, 'v'},
+static const char submit_usage[] =
+    "Usage: vramlet submit [OPTIONS] [--] COMMAND [ARGUMENTS]\n"
+    "       vramlet submit [OPTIONS] --file FILE\n"
+    "Queues COMMAND, prints its id, and returns. The job outlives this terminal, and runs in this\n"
+    "folder and environment. Jobs with no size start in order, as the card has room for them.\n"
+    "\n"
+    "  --after ID[,ID...]   start only when those have succeeded; if one fails, it is dropped\n"
+    "  --file FILE          a job for each line, run by sh; - is standard input\n"
+    "\n"
+    "It also takes the options of vramlet run. See vramlet logs, wait, history and cancel.\n";
+
+/* Those that only submit has come first. */
+#define SUBMIT_ONLY_OPTIONS 2
+static const struct option known[] = {{"after", required_argument, NULL, 'a'},
+                                      {"file", required_argument, NULL, 'f'},
+                                      {"vram", required_argument, NULL, 'v'},
                                       {"gpu", required_argument, NULL, 'g'},
                                       {"gpus", required_argument, NULL, 'G'},
                                       {"name", required_argument, NULL, 'n'},
@@ -93,6 +110,23 @@ static vrl_status read_lease_length(const char *text, run_options *out)
     return status;
 }
 
+/* The ids of `submit --file` come with newlines between them. */
+static vrl_status read_after(const char *text, run_options *out)
+{
+    size_t before = out->after.length;
+    for (size_t length; *text; text += length + (text[length] != '\0')) {
+        length = strcspn(text, ",\n");
+        char *item = strndup(text, length);
+        const char *id = item ? text_trim(item) : NULL;
+        bool is_added = id && (!*id || words_add(&out->after, id));
+        free(item);
+        if (!is_added)
+            return FAIL_HOST_OOM();
+    }
+    /* As when the submit whose id was to go here failed. */
+    return out->after.length > before ? VRL_OK : FAIL(VRL_E_INVALID, "it is empty");
+}
+
 static vrl_status apply(int option, const char *value, run_options *out)
 {
     int64_t number = 0;
@@ -113,6 +147,12 @@ static vrl_status apply(int option, const char *value, run_options *out)
     case 'p':
         status = integer_parse(value, -VRL_MAX_PRIORITY, VRL_MAX_PRIORITY, &number);
         out->priority = (int32_t)number;
+        break;
+    case 'a':
+        return read_after(value, out);
+    case 'f':
+        status = out->file ? FAIL(VRL_E_INVALID, "it takes one file") : VRL_OK;
+        out->file = value;
         break;
     case 'g':
         out->selector = value;
@@ -149,38 +189,75 @@ static void name_after_command(run_options *out)
     out->task = out->default_task;
 }
 
-static const char *find_fault(const run_options *options)
+static bool is_consistent(const run_options *options, const char *subcommand)
 {
-    if (!options->command[0])
-        return "run needs a command, as in: vramlet run -- python train.py";
-    if (!options->waits && options->timeout_ns != VRL_WAIT_FOREVER)
-        return "--timeout and --no-wait contradict each other";
-    return NULL;
+    if (!options->command[0] && !options->file)
+        say("%s needs a command, as in: vramlet %s -- python train.py", subcommand, subcommand);
+    else if (options->command[0] && options->file)
+        say("submit takes a command or --file, not both");
+    else if (!options->waits && options->timeout_ns != VRL_WAIT_FOREVER)
+        say("--timeout and --no-wait contradict each other");
+    else
+        return true;
+    return false;
+}
+
+static vrl_status remember(const struct option *named, run_options *out)
+{
+    char *word = NULL;
+    bool has_value = named->has_arg == required_argument;
+    bool is_added = asprintf(&word, "--%s%s%s", named->name, has_value ? "=" : "",
+                             has_value ? optarg : "") >= 0 &&
+                    words_add(&out->given, word);
+    free(word);
+    return is_added ? VRL_OK : FAIL_HOST_OOM();
+}
+
+static bool take_option(int option, run_options *out)
+{
+    const struct option *named = known;
+    while (named->val != option)
+        named++;
+    vrl_status status = apply(option, optarg, out);
+    if (status == VRL_OK && named >= known + SUBMIT_ONLY_OPTIONS)
+        status = remember(named, out);
+    if (status != VRL_OK)
+        say("--%s: %s", named->name, vrl_error_message());
+    return status == VRL_OK;
+}
+
+static bool read_all(int argc, char **argv, bool is_submit, run_options *out, int *exit_code)
+{
+    *out = (run_options){.waits = true, .timeout_ns = VRL_WAIT_FOREVER};
+    *exit_code = is_submit ? EXIT_USAGE : EXIT_RUN_FAILED;
+    const struct option *options = is_submit ? known : known + SUBMIT_ONLY_OPTIONS;
+    for (int option; (option = next_option(argc, argv, options)) != -1;) {
+        if (option == 'h')
+            *exit_code = print_and_finish(is_submit ? submit_usage : usage);
+        if (option == 'h' || option == OPTION_BAD || !take_option(option, out))
+            return false;
+    }
+    out->command = argv + optind;
+    out->selector = device_selector(out->selector);
+    if (!is_consistent(out, argv[0]))
+        return false;
+    if (!out->task && !out->file)
+        name_after_command(out);
+    return true;
 }
 
 bool run_options_read(int argc, char **argv, run_options *out, int *exit_code)
 {
-    *out = (run_options){.waits = true, .timeout_ns = VRL_WAIT_FOREVER};
-    *exit_code = EXIT_RUN_FAILED;
-    for (int option; (option = next_option(argc, argv, known)) != -1;) {
-        if (option == 'h')
-            *exit_code = print_and_finish(usage);
-        if (option == 'h' || option == OPTION_BAD)
-            return false;
-        if (apply(option, optarg, out) != VRL_OK) {
-            const struct option *named = known;
-            while (named->val != option)
-                named++;
-            say("--%s: %s", named->name, vrl_error_message());
-            return false;
-        }
-    }
-    out->command = argv + optind;
-    out->selector = device_selector(out->selector);
-    const char *fault = find_fault(out);
-    if (fault)
-        say("%s", fault);
-    else if (!out->task)
-        name_after_command(out);
-    return !fault;
+    return read_all(argc, argv, false, out, exit_code);
+}
+
+bool submit_options_read(int argc, char **argv, run_options *out, int *exit_code)
+{
+    return read_all(argc, argv, true, out, exit_code);
+}
+
+void run_options_free(run_options *self)
+{
+    free(self->given.bytes);
+    free(self->after.bytes);
 }

@@ -1,6 +1,8 @@
-/* The command line of vramlet run. */
+/* The command line of vramlet run, and of submit. */
 #ifndef VRL_CLI_RUN_OPTIONS_H
 #define VRL_CLI_RUN_OPTIONS_H
+
+#include "history/words.h"
 
 #include <vramlet/ledger.h>
 
@@ -23,9 +25,17 @@ typedef struct run_options {
     uint64_t lease_ns;
     char **command;
     char default_task[VRL_MAX_TASK_BYTES + 1];
+    words given; /* the options above, as "--name=value", to ask for the same again */
+
+    /* Only for submit. With a file there is no command, and no task unless it was given. */
+    const char *file;
+    words after;
 } run_options;
 
-/* False if there is nothing to run; then *exit_code says how to end, and why has been said. */
+/* False if there is nothing to run; then *exit_code says how to end, and why has been said. Call
+ * run_options_free() in any case. */
 bool run_options_read(int argc, char **argv, run_options *out, int *exit_code);
+bool submit_options_read(int argc, char **argv, run_options *out, int *exit_code);
+void run_options_free(run_options *self);
 
 #endif

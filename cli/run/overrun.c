@@ -1,8 +1,8 @@
 #include "run/overrun.h"
 
 #include "cli.h"
+#include "process.h"
 
-#include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "ledger/internal.h"
@@ -32,7 +32,7 @@ static bool is_inner(const lease_record *holder, const lease_record *own)
 {
     pid_t own_pid = getpid();
     return holder->rank.id != own->rank.id && holder->pid_namespace == own->pid_namespace &&
-           process_is_under((pid_t)holder->pid, &(pid_list){.items = &own_pid, .count = 1});
+           process_is_in_job((pid_t)holder->pid, &(pid_list){.items = &own_pid, .count = 1});
 }
 
 static card_balance add_up(const ledger_reading *view, uint32_t key, const lease_record *own)

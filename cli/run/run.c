@@ -1,266 +1,19 @@
 /* vramlet run: take a lease, start the job under it, and end as the job did. */
+#include "run/run.h"
+
 #include "cli.h"
-#include "run/launch.h"
-#include "run/options.h"
 #include "run/relay.h"
-#include "run/supervise.h"
+#include "run/state.h"
 
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "device/host/cgroup.h"
-#include "device/host/system.h"
-#include "ledger/internal.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/* A log should not fill up with news of a long wait. */
-#define TERMINAL_NEWS_NS SECOND
-#define LOG_NEWS_NS MINUTE
-
-/* What a job with no size gets where it cannot be swapped. */
-#define UNSWAPPED_FLOOR "1M"
-#define UNSWAPPED_CEILING "100%"
-
-typedef struct run {
-    run_options options;
-    launch launch;
-    device_list devices;
-    vrl_ledger *ledger;
-    bool is_on_terminal;
-    bool has_no_size;
-    bool takes_turns;
-
-    int command_fault;   /* an exit code */
-    uint64_t told_place; /* 0 if it did not have to wait */
-    uint64_t told_ns;
-    char told_summary[EXPLANATION_BYTES];
-
-    int fatal_signal;
-} run;
-
-/* Inside a parkable job it is swapped with that one. */
-static void settle_no_size(run *self)
-{
-    run_options *options = &self->options;
-    self->takes_turns = !self->launch.is_in_parkable_job;
-    for (size_t i = 0; i < self->devices.count; i++)
-        self->takes_turns &=
-            !self->devices.items[i]->is_host && !self->devices.items[i]->is_unified;
-    options->is_parkable = self->takes_turns;
-    if (self->takes_turns)
-        return;
-    options->idle_ns = 0;
-    text_copy(options->vram, sizeof options->vram, UNSWAPPED_FLOOR);
-    text_copy(options->ceiling, sizeof options->ceiling, UNSWAPPED_CEILING);
-}
-
-static vrl_status prepare(run *self)
-{
-    /* The driver may start threads, and they must not take the signals meant for the job. */
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &self->launch.signal_mask);
-    vrl_status status = device_select(self->options.selector, false, &self->devices);
-    sigprocmask(SIG_SETMASK, &self->launch.signal_mask, NULL);
-    if (status != VRL_OK)
-        return status;
-    if (self->options.cards > self->devices.count)
-        return FAIL(VRL_E_INVALID, "--gpus asks for %u cards, but there %s only %zu to choose from",
-                    self->options.cards, self->devices.count == 1 ? "is" : "are",
-                    self->devices.count);
-
-    const vrl_device *first = self->devices.items[0];
-    if (first->is_host && *self->options.vram &&
-        (self->options.is_parkable || *self->options.ceiling))
-        return FAIL(VRL_E_UNSUPPORTED, "%s needs a card: jobs on the host device have no cap",
-                    self->options.is_parkable ? "parking" : "a range");
-    status = launch_find_enclosing(&self->launch);
-    if (status != VRL_OK)
-        return status;
-    self->has_no_size = !*self->options.vram;
-    if (self->has_no_size)
-        settle_no_size(self);
-    if (first->is_unified && self->options.is_parkable)
-        say("this card's memory is the host's own, so parking frees nothing; the job will not "
-            "park");
-
-    vrl_ledger_options options = {.struct_size = sizeof options,
-                                  .lease_ns = self->options.lease_ns};
-    status = ledger_open_devices(self->devices.items, self->devices.count, &options, &self->ledger);
-    self->launch.command = self->options.command;
-    return status == VRL_OK ? launch_prepare(&self->launch, !first->is_host,
-                                             self->options.is_parkable && !first->is_unified)
-                            : status;
-}
-
-static bool tell_progress(void *context, const vrl_wait_progress *progress)
-{
-    run *self = context;
-    if (self->told_place == 0) {
-        /* A typo should not come to light only after hours in the queue. */
-        self->command_fault = launch_check_command(&self->launch);
-        if (self->command_fault)
-            return false;
-    } else if (progress->waited_ns - self->told_ns <
-                   (self->is_on_terminal ? TERMINAL_NEWS_NS : LOG_NEWS_NS) ||
-               (progress->place == self->told_place &&
-                (progress->shortfall->obstacle == VRL_OBSTACLE_OUTSIDE ||
-                 strcmp(progress->summary, self->told_summary) == 0))) {
-        return true;
-    }
-    say("waiting as %" PRIu64 ", place %" PRIu64 " in the queue: %s", progress->id, progress->place,
-        progress->summary);
-    self->told_place = progress->place;
-    self->told_ns = progress->waited_ns;
-    text_copy(self->told_summary, sizeof self->told_summary, progress->summary);
-    return true;
-}
-
-/* It is the same on every card, so a share is of the smallest. */
-static vrl_status read_range(const run *self, lease_options *asked)
-{
-    uint64_t capacity_bytes = VRL_MAX_BYTES;
-    for (unsigned i = 0; i < self->ledger->count; i++)
-        capacity_bytes = min_u64(capacity_bytes, self->ledger->cards[i].capacity_bytes);
-    vrl_status status =
-        vrl_size_parse(self->options.ceiling, capacity_bytes, &asked->request.ceiling_bytes);
-    for (unsigned i = 0; i < self->ledger->count && status == VRL_OK; i++)
-        status = vrl_size_parse(self->options.vram, capacity_bytes, &asked->min_bytes[i]);
-    return status;
-}
-
-/* By the slowest of its cards. */
-static turn_clock make_clock(const run *self)
-{
-    turn_clock slowest = {0};
-    for (size_t i = 0; i < self->devices.count; i++) {
-        vrl_device *card = self->devices.items[i];
-        turn_clock each =
-            turn_clock_make(self->ledger->cards[i].capacity_bytes,
-                            card->ops->link_bytes_per_second(card), self->ledger->settings.turn_ns);
-        slowest = each.switch_ns > slowest.switch_ns ? each : slowest;
-    }
-    return slowest;
-}
-
-static gives_way way_of(const run *self)
-{
-    if (self->takes_turns)
-        return GIVES_WAY_IN_TURNS;
-    return self->options.idle_ns       ? GIVES_WAY_WHEN_IDLE
-           : self->options.is_parkable ? GIVES_WAY_BY_SWAPPING
-                                       : GIVES_WAY_NEVER;
-}
-
-static vrl_status take_lease(run *self, vrl_lease_id *out_id)
-{
-    const run_options *options = &self->options;
-    lease_options asked = {.request = {.task = options->task,
-                                       .priority = options->priority,
-                                       .flags = options->is_service ? VRL_REQUEST_SERVICE : 0},
-                           .has_no_limit = options->takes_all,
-                           .gives_way = way_of(self),
-                           .need = options->cards,
-                           .lease_flags =
-                               LEASE_SUPERVISED | (self->launch.is_capped ? LEASE_COUNTED : 0U),
-                           .waits = options->waits,
-                           .timeout_ns = options->timeout_ns,
-                           .hooks = {.on_wait = tell_progress, .context = self}};
-    if (asked.need == 0)
-        asked.need = device_selector_is_any(options->selector) ? 1 : self->ledger->count;
-    vrl_status status = VRL_OK;
-    if (self->takes_turns)
-        asked.clock = make_clock(self);
-    for (unsigned i = 0; i < self->ledger->count && status == VRL_OK && *options->vram; i++)
-        status = vrl_size_parse(options->vram, self->ledger->cards[i].capacity_bytes,
-                                &asked.min_bytes[i]);
-    if (status == VRL_OK && *options->ceiling)
-        status = read_range(self, &asked);
-    return status == VRL_OK ? ledger_reserve(self->ledger, &asked, out_id) : status;
-}
-
-static int say_refusal(const run *self)
-{
-    const vrl_shortfall *figures = vrl_error_shortfall();
-    if (self->command_fault)
-        return self->command_fault;
-    if (!figures || !figures->can_never_fit)
-        return say_error(figures ? EXIT_NO_ROOM : EXIT_RUN_FAILED);
-    if (figures->obstacle != VRL_OBSTACLE_CAPACITY || self->ledger->cards[0].parent_id)
-        return say_error(EXIT_RUN_FAILED);
-    say("%s. Ask for less, take the whole card with --vram all, or raise reserve_factor in "
-        "/etc/vramlet.conf",
-        vrl_error_message());
-    return EXIT_RUN_FAILED;
-}
-
-static void say_peak(const run *self, const job_outcome *outcome, uint64_t budget_bytes)
-{
-    char text[ERROR_MESSAGE_BYTES] = "";
-    if (self->launch.is_capped)
-        text_append(text, sizeof text, "%s", SIZE_TEXT(outcome->peak_bytes));
-    else
-        text_append(text, sizeof text, "%s (the RAM of its largest process)",
-                    SIZE_TEXT(outcome->peak_resident_bytes));
-    if (!self->has_no_size)
-        text_append(text, sizeof text, ", of a budget of %s", SIZE_TEXT(budget_bytes));
-    if (self->takes_turns || outcome->paused_ns)
-        text_append(text, sizeof text, ", and it was paused for %.1f s",
-                    (double)outcome->paused_ns / (double)SECOND);
-    say("peak use was %s", text);
-}
-
-static bool was_ended(const job_outcome *outcome)
-{
-    return outcome->was_cancelled || outcome->has_overrun || outcome->verdict;
-}
-
-/* The kernel's log names the victim, but few users may read that. So this goes by its count. */
-static void say_host_kills(const job_outcome *outcome, oom_kills before)
-{
-    int status = outcome->wait_status;
-    if (status == 0 || was_ended(outcome))
-        return;
-    oom_kills now = system_count_oom_kills();
-    uint64_t count = sub_or_zero(now.count, before.count);
-    uint64_t usable_bytes;
-    if (!count || system_usable_bytes(&usable_bytes) != VRL_OK)
-        return;
-    const char *bound = usable_bytes == cgroup_read_memory().limit_bytes ? "its cgroup's limit is"
-                                                                         : "the machine has";
-    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
-        say("the kernel killed the job for lack of host RAM, not VRAM: it had reached %s, and %s "
-            "%s",
-            SIZE_TEXT(outcome->peak_resident_bytes), bound, SIZE_TEXT(usable_bytes));
-    else
-        say("while the job ran, the kernel killed %" PRIu64
-            " process%s %s for lack of host RAM; %s %s",
-            count, count == 1 ? "" : "es", now.is_of_cgroup ? "in its cgroup" : "on this machine",
-            bound, SIZE_TEXT(usable_bytes));
-}
-
-/* Only for a job that failed by itself, since frameworks recover from most refusals. */
-static void say_refused_memory(const lease_file *lease, const job_outcome *outcome)
-{
-    int status = outcome->wait_status;
-    int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
-    char text[JOB_NOTE_TEXT_BYTES];
-    uint64_t written_ns;
-    if (status == 0 || was_ended(outcome) || signal_number == SIGINT || signal_number == SIGTERM ||
-        signal_number == SIGHUP || !job_note_read_latest(lease->fd, text, &written_ns))
-        return;
-    uint64_t age_ns = sub_or_zero(clock_now_ns(), written_ns);
-    if (age_ns < MINUTE)
-        say("%s", text);
-    else
-        say("%s; that was %s before it failed", text, DURATION_TEXT(age_ns));
-}
 
 static swap_options swap_options_of(const run *self)
 {
@@ -271,31 +24,78 @@ static swap_options swap_options_of(const run *self)
                           .timeout_ns = given->waits ? given->timeout_ns : 0};
 }
 
-static int run_job(run *self)
+/* A submitted job's log is for its own output, and the history has the cause. */
+static void end_unstarted(run *self, vrl_status status)
 {
-    vrl_lease_id id;
-    pid_t job;
-    if (prepare(self) != VRL_OK)
-        return say_error(EXIT_RUN_FAILED);
-    if (take_lease(self, &id) != VRL_OK)
-        return say_refusal(self);
-    lease_file *lease = lease_find(self->ledger, id);
-    if (self->told_place)
-        say("starting after %s in the queue",
-            DURATION_TEXT(clock_now_ns() - lease->record->rank.arrival_ns));
-    swap_controller *controller = NULL;
-    if ((self->options.is_parkable &&
-         swap_controller_open(self->ledger, lease, &self->devices, swap_options_of(self),
-                              &controller) != VRL_OK) ||
-        launch_start(&self->launch, self->ledger, lease, &job) != VRL_OK) {
-        swap_controller_close(controller);
-        return say_error(EXIT_RUN_FAILED);
+    if (self->command_fault) {
+        job_progress_end(self->progress, JOB_FAILED, self->command_fault,
+                         "its command cannot be run");
+        return;
     }
+    int code = run_explain_refusal(self, status);
+    if (!self->submitted)
+        say("%s", vrl_error_message());
+    if (status == VRL_E_CANCELLED)
+        submission_end_cancelled(self->progress);
+    else
+        job_progress_end(self->progress, JOB_FAILED, code, "%s", vrl_error_message());
+}
 
+static void note_start(run *self, const lease_record *own)
+{
+    job_progress *progress = self->progress;
+    *progress = (job_progress){.state = JOB_RUNNING, .start_unix_ns = clock_unix_ns()};
+    for (unsigned i = 0; i < own->count; i++)
+        text_append(progress->cards, sizeof progress->cards, "%s%s", i ? "," : "",
+                    own->cards[i].uuid);
+}
+
+static void record_start(void *context)
+{
+    run *self = context;
+    history_entry_write_in_thread(&self->entry, self->progress);
+}
+
+static void note_end(run *self, const job_outcome *outcome)
+{
+    job_progress *progress = self->progress;
+    int status = outcome->wait_status;
+    const char *reason = outcome->has_overrun ? "it was ended for taking a neighbour's room" : "";
+    self->fatal_signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (outcome->verdict == VERDICT_INTERRUPTED)
+        self->fatal_signal = SIGINT;
+    progress->wait_code = self->fatal_signal ? 128 + self->fatal_signal : WEXITSTATUS(status);
+    if (outcome->verdict == VERDICT_TIMED_OUT) {
+        self->fatal_signal = 0;
+        progress->wait_code = EXIT_NO_ROOM;
+        reason = "it was ended, since no room came in time";
+    }
+    text_append(progress->reason, sizeof progress->reason, "%s", reason);
+    progress->end_unix_ns = clock_unix_ns();
+    progress->has_wait_status = true;
+    progress->wait_status = status;
+    progress->paused_ns = outcome->paused_ns;
+    progress->peak_bytes =
+        self->launch.is_capped ? outcome->peak_bytes : outcome->peak_resident_bytes;
+    progress->state = outcome->was_cancelled                        ? JOB_CANCELLED
+                      : progress->wait_code || outcome->has_overrun ? JOB_FAILED
+                                                                    : JOB_SUCCEEDED;
+}
+
+static void see_job_through(run *self, lease_file *lease, pid_t job, swap_controller *controller)
+{
+    vrl_lease_id id = lease->record->rank.id;
+    note_start(self, lease->record);
     oom_kills kills = system_count_oom_kills(); /* here, where it does not delay the job */
-    job_outcome outcome = supervise(self->ledger, lease, &self->devices, job, controller,
-                                    self->launch.enclosing.count > 0);
-    say_refused_memory(lease, &outcome);
+    job_outcome outcome = supervise(&(supervision){.ledger = self->ledger,
+                                                   .lease = lease,
+                                                   .devices = &self->devices,
+                                                   .job = job,
+                                                   .controller = controller,
+                                                   .is_nested = self->launch.enclosing.count > 0,
+                                                   .on_first_tick = record_start,
+                                                   .context = self});
+    say_refused_memory(lease, &outcome, self->progress->reason);
     uint64_t budget_bytes = 0;
     for (unsigned i = 0; i < lease->record->count; i++)
         budget_bytes = max_u64(budget_bytes, card_size_bytes(&lease->record->cards[i]));
@@ -303,35 +103,91 @@ static int run_job(run *self)
 
     if (outcome.was_cancelled)
         say("%" PRIu64 " was cancelled", id);
-    say_host_kills(&outcome, kills);
+    say_host_kills(&outcome, kills, self->progress->reason);
     if (self->is_on_terminal && lives_on)
         say("processes that the job left behind use the card, and keep lease %" PRIu64, id);
-    if (self->is_on_terminal || (self->takes_turns && outcome.peak_bytes))
+    if (self->is_on_terminal || (self->takes_turns && outcome.peak_bytes && !self->submitted))
         say_peak(self, &outcome, budget_bytes);
-    if (outcome.verdict == VERDICT_TIMED_OUT)
-        return EXIT_NO_ROOM;
-    if (outcome.verdict == VERDICT_INTERRUPTED)
-        return 128 + (self->fatal_signal = SIGINT);
-    if (WIFEXITED(outcome.wait_status))
-        return WEXITSTATUS(outcome.wait_status);
-    self->fatal_signal = WTERMSIG(outcome.wait_status);
-    return 128 + self->fatal_signal;
+    note_end(self, &outcome);
+}
+
+static vrl_status start_job(run *self)
+{
+    vrl_lease_id id = 0;
+    vrl_status status = run_prepare(self);
+    if (status == VRL_OK)
+        status = run_take_lease(self, &id);
+    if (status != VRL_OK)
+        return status;
+    self->entry.job.id = id;
+    lease_file *lease = lease_find(self->ledger, id);
+    if (self->told_place)
+        say("starting after %s in the queue",
+            DURATION_TEXT(clock_now_ns() - lease->record->rank.arrival_ns));
+    swap_controller *controller = NULL;
+    pid_t job = 0;
+    if (self->options.is_parkable)
+        status = swap_controller_open(self->ledger, lease, &self->devices, swap_options_of(self),
+                                      &controller);
+    if (status == VRL_OK)
+        status = launch_start(&self->launch, self->ledger, lease, &job);
+    if (status == VRL_OK)
+        see_job_through(self, lease, job, controller);
+    else
+        swap_controller_close(controller);
+    return status;
+}
+
+static void close_run(run *self)
+{
+    launch_free(&self->launch);
+    vrl_ledger_close(self->ledger);
+    device_list_close(&self->devices);
+}
+
+/* A request that was turned down at once is a mistake to correct, and no job for the history. */
+static void run_job(run *self)
+{
+    history_entry_open(&self->entry, &self->options, self->submitted ? self->submitted->id : 0);
+    vrl_status status = start_job(self);
+    if (status != VRL_OK)
+        end_unstarted(self, status);
+    close_run(self);
+    if (!self->submitted && self->entry.job.id &&
+        history_entry_write(&self->entry, self->progress) != VRL_OK && self->is_on_terminal)
+        say("the job is not in the history: %s", vrl_error_message());
+    history_entry_close(&self->entry);
+}
+
+int run_check(const run_options *options, bool checks_command)
+{
+    run self = {.options = *options};
+    vrl_status status = run_prepare(&self);
+    if (status == VRL_OK)
+        status = run_check_request(&self);
+    int code = status != VRL_OK ? say_error(run_explain_refusal(&self, status))
+               : checks_command ? launch_check_command(&self.launch)
+                                : 0;
+    close_run(&self);
+    return code;
+}
+
+void run_submitted(const run_options *options, submission *job, job_progress *out)
+{
+    run_job(&(run){.options = *options, .submitted = job, .progress = out});
 }
 
 int command_run(int argc, char **argv)
 {
-    run self = {.is_on_terminal = isatty(STDERR_FILENO)};
-    int code;
-    if (!run_options_read(argc, argv, &self.options, &code))
-        return code;
-    code = run_job(&self);
-    launch_free(&self.launch);
-    vrl_ledger_close(self.ledger);
-    device_list_close(&self.devices);
+    job_progress progress = {0};
+    run self = {.is_on_terminal = isatty(STDERR_FILENO), .progress = &progress};
+    if (run_options_read(argc, argv, &self.options, &progress.wait_code))
+        run_job(&self);
+    run_options_free(&self.options);
     /* A shell leaves a loop on Ctrl-C only if its child really died of the signal. */
     if (self.fatal_signal) {
         prctl(PR_SET_DUMPABLE, 0); /* a core of ours would replace the job's */
         raise_default(self.fatal_signal);
     }
-    return code;
+    return progress.wait_code;
 }

@@ -45,23 +45,27 @@ static void signal_job(int signal_number)
     process_signal_trees(&(pid_list){.items = &own_pid, .count = 1}, signal_number);
 }
 
-static void begin_ending(supervisor *self)
+static void begin_ending(supervisor *self, uint64_t grace_ns)
 {
-    self->kill_ns =
-        clock_now_ns() + (self->outcome.verdict ? HELD_GRACE_NS : CANCEL_GRACE_SECONDS * SECOND);
+    self->kill_ns = clock_now_ns() + grace_ns;
     signal_job(SIGTERM);
 }
 
 static void answer_mail(supervisor *self)
 {
-    if (!self->kill_ns && record_read_mail(self->lease->fd) == MAIL_CANCEL) {
-        record_write_mail(self->lease->fd, MAIL_CANCEL_SEEN);
-        self->outcome.was_cancelled = true;
-        swap_controller_note_signal(self->controller, false);
-        begin_ending(self);
-    } else if (self->kill_ns && clock_now_ns() >= self->kill_ns) {
+    if (self->kill_ns && clock_now_ns() >= self->kill_ns)
         signal_job(SIGKILL);
+    if (record_read_mail(self->lease->fd) != MAIL_CANCEL)
+        return;
+    record_write_mail(self->lease->fd, MAIL_CANCEL_SEEN);
+    uint64_t grace_ns = record_read_grace_ns(self->lease->fd, CANCEL_GRACE_NS);
+    if (self->kill_ns) { /* a second SIGTERM could spoil the checkpoint that the first began */
+        self->kill_ns = min_u64(self->kill_ns, clock_now_ns() + grace_ns);
+        return;
     }
+    self->outcome.was_cancelled = true;
+    swap_controller_note_signal(self->controller, false);
+    begin_ending(self, grace_ns);
 }
 
 static void keep_lease(supervisor *self)
@@ -71,10 +75,13 @@ static void keep_lease(supervisor *self)
         own->heartbeat_ns = clock_now_ns();
     bool has_shrunk = own->flags & LEASE_COUNTED && self->ticks % TICKS_PER_READING == 0 &&
                       meter_read(&self->meter, self->ledger, self->lease);
+    int32_t priority = record_read_priority(self->lease->fd, own->rank.priority);
+    bool is_news = has_shrunk || priority != own->rank.priority;
+    lease_set_priority(own, priority);
     uint64_t age_ns = clock_now_ns() + own->lease_ns - own->expiry_ns;
     vrl_status status = age_ns >= min_u64(own->lease_ns / 8, LONGEST_RENEWAL_GAP_NS)
                             ? lease_renew(self->ledger, self->lease)
-                            : lease_publish(self->ledger, self->lease, has_shrunk);
+                            : lease_publish(self->ledger, self->lease, is_news);
     if (status != VRL_OK && !self->is_troubled)
         say("cannot keep up the lease, and will go on trying: %s", vrl_error_message());
     self->is_troubled = status != VRL_OK;
@@ -104,11 +111,11 @@ static void tick(supervisor *self)
     answer_mail(self);
     keep_lease(self);
     if (!self->kill_ns && (self->outcome.verdict = swap_controller_verdict(self->controller)))
-        begin_ending(self);
+        begin_ending(self, HELD_GRACE_NS);
     if (!self->kill_ns && self->ticks % TICKS_PER_READING == 0 &&
         overrun_check(&self->overrun, self->lease->record, self->is_nested)) {
         self->outcome.has_overrun = true;
-        begin_ending(self);
+        begin_ending(self, CANCEL_GRACE_NS);
     }
     ledger_unlock(self->ledger);
 }
@@ -152,15 +159,16 @@ static bool reap(supervisor *self)
     return false;
 }
 
-job_outcome supervise(vrl_ledger *ledger, lease_file *lease, const device_list *devices, pid_t job,
-                      swap_controller *controller, bool is_nested)
+job_outcome supervise(const supervision *given)
 {
-    supervisor self = {.ledger = ledger,
+    lease_file *lease = given->lease;
+    swap_controller *controller = given->controller;
+    supervisor self = {.ledger = given->ledger,
                        .lease = lease,
                        .controller = controller,
-                       .is_nested = is_nested,
-                       .relay = relay_make(job),
-                       .meter = meter_make(devices, lease->record)};
+                       .is_nested = given->is_nested,
+                       .relay = relay_make(given->job),
+                       .meter = meter_make(given->devices, lease->record)};
     if (controller && swap_controller_start(controller) != VRL_OK) {
         say("the job cannot be parked: %s", vrl_error_message());
         swap_controller_close(controller);
@@ -183,6 +191,8 @@ job_outcome supervise(vrl_ledger *ledger, lease_file *lease, const device_list *
         relay_follow_stop(&self.relay);
         if (clock_now_ns() >= tick_ns) {
             tick(&self);
+            if (self.ticks == 1)
+                given->on_first_tick(given->context);
             tick_ns = clock_now_ns() + TICK_NS;
         }
     }

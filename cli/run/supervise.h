@@ -16,9 +16,18 @@ typedef struct job_outcome {
     uint64_t peak_resident_bytes; /* of its largest process */
 } job_outcome;
 
-/* Returns when the job's first process has ended. Every signal must be blocked. It takes over
- * `controller`, which may be NULL. */
-job_outcome supervise(vrl_ledger *ledger, lease_file *lease, const device_list *devices, pid_t job,
-                      swap_controller *controller, bool is_nested);
+typedef struct supervision {
+    vrl_ledger *ledger;
+    lease_file *lease;
+    const device_list *devices;
+    pid_t job;
+    swap_controller *controller; /* it is taken over, and may be NULL */
+    bool is_nested;
+    void (*on_first_tick)(void *context); /* which a very short job does not reach */
+    void *context;
+} supervision;
+
+/* Returns when the job's first process has ended. Every signal must be blocked. */
+job_outcome supervise(const supervision *given);
 
 #endif

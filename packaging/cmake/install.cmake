@@ -5,8 +5,9 @@ set(packaging ${PROJECT_SOURCE_DIR}/packaging)
 # Whoever passes the binaries on owes these to the libraries that are built into them. Only
 # Debian and its kin keep them in a known place.
 function(install_notices destination)
-  set(libraries ${XXHASH_INCLUDE}/xxhash.h ${JANSSON_LIBRARY} ${EVENT_LIBRARY} ${CURSES_LIBRARY})
-  set(packages libxxhash-dev libjansson-dev libevent-dev libncurses-dev)
+  set(libraries ${XXHASH_INCLUDE}/xxhash.h ${JANSSON_LIBRARY} ${EVENT_LIBRARY} ${CURSES_LIBRARY}
+                ${SQLITE_LIBRARY})
+  set(packages libxxhash-dev libjansson-dev libevent-dev libncurses-dev libsqlite3-dev)
   foreach(library package IN ZIP_LISTS libraries packages)
     get_filename_component(notice /usr/share/doc/${package}/copyright REALPATH)
     string(REPLACE -dev .copyright name ${package})

@@ -47,20 +47,6 @@ bool process_has_ancestor(pid_t pid, bool (*test)(const process *each, const voi
     return false;
 }
 
-static bool is_root(const process *each, const void *context)
-{
-    const pid_list *roots = context;
-    for (size_t i = 0; i < roots->count; i++)
-        if (roots->items[i] == each->pid)
-            return true;
-    return false;
-}
-
-bool process_is_under(pid_t pid, const pid_list *roots)
-{
-    return process_has_ancestor(pid, is_root, roots);
-}
-
 bool process_maps_file(pid_t pid, const char *name_part)
 {
     char path[64];

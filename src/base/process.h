@@ -26,9 +26,6 @@ bool process_read(pid_t pid, process *out);
 bool process_has_ancestor(pid_t pid, bool (*test)(const process *each, const void *context),
                           const void *context);
 
-/* Whether it is one of `roots`, or descends from one. */
-bool process_is_under(pid_t pid, const pid_list *roots);
-
 /* Whether it has mapped a file whose path contains `name_part`. True also if that cannot be read.
  */
 bool process_maps_file(pid_t pid, const char *name_part);

@@ -1,0 +1,55 @@
+/* The history's SQLite database. A handle keeps its first failure and does nothing after it, so a
+ * caller checks once, at database_close(). No handle may be open across a fork. */
+#ifndef VRL_CLI_HISTORY_DATABASE_H
+#define VRL_CLI_HISTORY_DATABASE_H
+
+#include "history/state_folder.h"
+#include "history/words.h"
+
+#include <sqlite3.h>
+
+typedef struct database {
+    const state_folder *folder;
+    sqlite3 *connection;
+    vrl_status status; /* VRL_E_NOT_FOUND: there is no history */
+    bool may_recover;  /* from that failure, as when a full disk gets room */
+} database;
+
+/* Call database_close() in any case. The first makes nothing. */
+database database_open(const state_folder *folder);
+database database_create(const state_folder *folder);
+
+/* From here to the end, others neither write nor see its writes. */
+void database_begin(database *self);
+
+/* Commits, unless something has failed. Returns the first failure. */
+vrl_status database_close(database *self);
+
+typedef struct sql_value {
+    int type; /* 0 ends a list */
+    int64_t number;
+    const char *bytes;
+    size_t length;
+} sql_value;
+
+#define SQL_NUMBER(value) SQL_NUMBER_IF(true, value)
+#define SQL_NUMBER_IF(is_known, value)                                                             \
+    {.type = (is_known) ? SQLITE_INTEGER : SQLITE_NULL, .number = (int64_t)(value)}
+#define SQL_TEXT(text) {.type = SQLITE_TEXT, .bytes = (text)}
+#define SQL_WORDS(list) {.type = SQLITE_BLOB, .bytes = (list).bytes, .length = (list).length}
+#define SQL_VALUES(...) ((const sql_value[]){__VA_ARGS__, {0}})
+
+/* `values` may be NULL. Their bytes must outlast the query. NULL after a failure. */
+sqlite3_stmt *database_query(database *self, const char *sql, const sql_value *values);
+
+/* False, with the query freed, when no row is left. To stop earlier, call sqlite3_finalize(). */
+bool database_next(database *self, sqlite3_stmt *query);
+
+/* Runs a statement. Returns the first value of its first row, or 0. */
+int64_t database_run(database *self, const char *sql, const sql_value *values);
+
+/* Both last until the next row. NULL, and a value that is damaged, read as empty. */
+const char *column_text(sqlite3_stmt *row, int column);
+words column_words(sqlite3_stmt *row, int column);
+
+#endif
