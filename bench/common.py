@@ -91,6 +91,7 @@ def run_parts(*parts: Callable[[Path], None]) -> None:
         with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="vramlet-bench-") as folder:
             settings = os.environ.get("VRAMLET_BENCH_CONFIG", os.devnull)
             os.environ |= {"VRAMLET_DIR": f"{folder}/ledger", "VRAMLET_CONFIG": settings}
+            os.environ["XDG_STATE_HOME"] = f"{folder}/state"
             by_name[name](Path(folder))
     gc.freeze()  # or the exit spends seconds on the frameworks' objects
     sys.exit(f"\n{len(missed)} target(s) missed" if missed else 0)

@@ -38,6 +38,7 @@ typedef struct target {
     bool is_in_ledger;
     int holder_fd; /* -1 unless it holds a lease */
     bool answers;  /* `vramlet run` keeps the lease, and will end the job itself */
+    bool has_answered;
     int sent_signal;
 } target;
 
@@ -99,8 +100,8 @@ static bool see_job_out(cancellation *all, target *self, uint64_t waited_ns)
         private_close(&self->holder_fd);
         return false;
     }
-    bool is_unanswered = !self->answers || (waited_ns > ANSWER_NS &&
-                                            record_read_mail(self->holder_fd) == MAIL_CANCEL);
+    self->has_answered |= record_read_mail(self->holder_fd) != MAIL_CANCEL;
+    bool is_unanswered = !self->answers || (waited_ns > ANSWER_NS && !self->has_answered);
     int due = waited_ns > kill_ns ? SIGKILL : self->sent_signal;
     if (due == 0 && is_unanswered)
         due = SIGTERM;

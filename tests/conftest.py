@@ -79,7 +79,7 @@ def gpu(machine, request):
 @pytest.fixture
 def inside(host, monkeypatch):
     """The same host device, for the package in this very process."""
-    for name in ("VRAMLET_DIR", "VRAMLET_CONFIG", "VRAMLET_DEVICE"):
+    for name in ("VRAMLET_DIR", "VRAMLET_CONFIG", "VRAMLET_DEVICE", "XDG_STATE_HOME"):
         monkeypatch.setenv(name, host.env[name])
     return host
 

@@ -136,6 +136,7 @@ class Machine:
         self.ledger = folder / "ledger"
         self.vramlet = BUILD / "vramlet"
         self.processes = []
+        self.has_submitted = False
         self.log_numbers = itertools.count()
         dropped = ("VRAMLET_", "FAKE_GPU_", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MEMORY_")
         dropped += ("LINES", "COLUMNS")  # from pytest's readline; curses would never resize
@@ -168,6 +169,7 @@ class Machine:
         return process
 
     def call(self, *arguments, env=None, **options):
+        self.has_submitted |= arguments[:1] in (("submit",), ("rerun",))
         return subprocess.run(
             [self.vramlet, *map(str, arguments)],
             env=self.env | (env or {}),
@@ -257,6 +259,9 @@ class Machine:
         return lease
 
     def close(self):
+        # Submitted jobs are in no process group of ours.
+        if self.has_submitted:
+            self.call("cancel", "--all", "--grace=0")
         for process in self.processes:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -126,9 +126,10 @@ static void run_child(keeper *self, const run_options *options)
 }
 
 /* Others go by this row, so it is worth waiting for a full disk to get room. */
-static void record_end(const keeper *self)
+static void record_end(keeper *self)
 {
     for (;; clock_sleep(SECOND)) {
+        log_write(&self->log, "", 0); /* in case a loss is yet to be noted */
         database db = database_open(self->job->folder);
         database_begin(&db);
         history_update(&db, self->job->id, self->progress);
@@ -147,7 +148,6 @@ void keeper_run(submission *job, const run_options *options, int ahead_fd)
     if (queue_wait(job, ahead_fd, options->waits ? options->timeout_ns : 0, &progress))
         run_child(&self, options);
     submission_leave_queue(job);
-    log_write(&self.log, "", 0); /* in case a loss is yet to be noted */
     if (job_state_is_end(self.progress->state))
         record_end(&self);
     job_pipe_close(job->folder, job->id, PIPE_OF_LIFE, &job->life_fd);

@@ -10,6 +10,7 @@ else()
 endif()
 
 set(cli_of_requests replay/requests.c)
+set(cli_of_job_file submit/job_file.c)
 set(cli_of_change_body serve/change_body.c)
 set(cli_of_hosts serve/address.c serve/host_check.c)
 

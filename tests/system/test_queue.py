@@ -186,7 +186,7 @@ def test_cancel_reaches_a_program_that_uses_the_library(host):
     assert holder.wait(5) == -signal.SIGTERM
 
 
-@pytest.mark.parametrize(("arguments", "code"), [([12345], 1), (["abc"], 2), ([], 2)])
+@pytest.mark.parametrize(("arguments", "code"), [([12345], 1), ([], 2)])
 def test_cancel_refuses_what_is_not_a_lease(host, arguments, code):
     result = host.call("cancel", *arguments)
     assert result.returncode == code

@@ -87,7 +87,7 @@ static void an_elastic_lease_and_a_keep_free_setting_read_whole(void **state)
     lease_record *read;
     unsigned char bytes[RECORD_BODY_BYTES];
     size_t rigid_length = record_encode(self, bytes);
-    size_t extension_bytes = 1 + 4 * 8;
+    size_t extension_bytes = 1 + 4 * 8 + 4 + 8;
     self->gives_way = GIVES_WAY_BY_SHRINKING;
     self->cards[0].min_bytes = 27;
     self->cards[0].max_bytes = 28;
