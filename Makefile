@@ -84,6 +84,7 @@ bench: all
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/heap.py traces variants crowded
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/transfer.py huge_pages
 	@scripts/setup bench
+	VRAMLET_BUILD=$(BUILD) python3 -B bench/submit.py
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/watching.py
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/kv.py
 

@@ -4,9 +4,12 @@ It needs an idle 80 GB card, 128 GiB of RAM and PyTorch. Each part measures its 
 """
 
 import itertools
+import json
 import os
 import random
+import shlex
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -14,13 +17,25 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from common import GIB, MIB, NO_SIZE, changes, report, require, run_parts, spread, under_run
+from common import (
+    GIB,
+    MIB,
+    NO_SIZE,
+    VRAMLET,
+    changes,
+    report,
+    require,
+    run_parts,
+    spread,
+    under_run,
+)
 from jobs import Job, ask, card_status, end_all, share_cores, time_turns, warm_up, workload
 
 SWEEP_GIB = (12, 40, 5, 22, 9, 29, 4, 18, 14, 7)
 ALONE_SECONDS = 10
 LARGE_GIB = "47"
 REQUESTS = 6
+NOT_YET = 124
 NOTEBOOK = """
 import torch
 live, cached = (torch.rand(gib << 28, device="cuda") for gib in (1, 30))
@@ -68,6 +83,36 @@ def train_at_once(folder: Path, sizes: list[str], alone: list[list[str]]) -> tup
     return seconds, same
 
 
+def train_by_submit(alone: list[list[str]]) -> tuple[float, int, int]:
+    """As train_at_once(), and how many jobs were ever seen with memory off the card."""
+    lines = "".join(
+        f"echo steps {steps} | {shlex.join(workload('learn.py', str(gib), None))}\n"
+        for gib, (steps, _, _) in zip(SWEEP_GIB, alone, strict=True)
+    )
+    began = time.monotonic()
+    ids = subprocess.check_output([VRAMLET, "submit", "--file=-"], input=lines, text=True).split()
+    swapped: set[int] = set()
+    while (
+        subprocess.run([VRAMLET, "wait", "--timeout=250ms", *ids], capture_output=True).returncode
+        == NOT_YET
+    ):
+        swapped |= {
+            each["id"]
+            for each in card_status()["leases"]
+            if each["switches"] or each["swapped_bytes"]
+        }
+    seconds = time.monotonic() - began
+    logs = [subprocess.check_output([VRAMLET, "logs", each], text=True) for each in ids]
+    for job in json.loads(subprocess.check_output([VRAMLET, "history", "--json", "--last=10"]))[
+        "jobs"
+    ]:
+        times = ", ".join(
+            f"{each} {job[f'{each}_ms'] / 1000:.1f} s" for each in ("waiting", "running", "paused")
+        )
+        report(f"  {job['task']} {job['state']}: {job['peak_bytes'] / GIB:.1f} GiB, {times}")
+    return seconds, sum(each[1] in log for each, log in zip(alone, logs, strict=True)), len(swapped)
+
+
 def sweep(folder: Path) -> None:
     alone = train_alone(folder)
     used = [int(each[2]) for each in alone]
@@ -75,6 +120,11 @@ def sweep(folder: Path) -> None:
     report(f"10 trainings of {ALONE_SECONDS} s alone: {extent}")
     # With the cap's headroom.
     exact, _ = train_at_once(folder, [f"{each + 300 * MIB}B" for each in used], alone)
+    for which in ("first", "second"):
+        took, same, swapped = train_by_submit(alone)
+        figure = f"by submit, the {which} time: {took:.1f} s, {took / exact:.2f} x; {same} have the same losses"
+        report(figure, "at most 1.15 x, and all", took <= 1.15 * exact and same == len(used))
+        report(f"{swapped} were swapped", "none" if which == "second" else "", swapped == 0)
     took, same = train_at_once(folder, [NO_SIZE] * len(used), alone)
     report(f"{same} of {len(used)} finish with the same losses", "all", same == len(used))
     figure = f"no sizes {took:.1f} s, exact sizes {exact:.1f} s: {took / exact:.2f} x"

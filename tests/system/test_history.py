@@ -9,7 +9,18 @@ import time
 
 import pytest
 
-from harness import CARDS, GIB, IS_SANITIZED, MIB, NO_SIZE, NOBODY, ROOT, needs_root, unshared, until
+from harness import (
+    CARDS,
+    GIB,
+    IS_SANITIZED,
+    MIB,
+    NO_SIZE,
+    NOBODY,
+    ROOT,
+    needs_root,
+    unshared,
+    until,
+)
 from no_size import CONTEXT
 from parking import order
 from submitting import (
@@ -70,7 +81,8 @@ def test_it_says_why_a_job_failed_or_never_started(gpu):
 
 
 @pytest.mark.parametrize(
-    ("boot", "cause"), [("boot", "its vramlet process was killed"), ("'0'", "machine was restarted")]
+    ("boot", "cause"),
+    [("boot", "its vramlet process was killed"), ("'0'", "machine was restarted")],
 )
 def test_a_job_that_a_kill_or_a_reboot_cut_off_shows_as_that(host, boot, cause):
     job = host.hold("1G")
@@ -89,7 +101,9 @@ def test_hundreds_that_end_at_once_lose_no_row(host):
     """They also race to make the database."""
     count = 40 if IS_SANITIZED else 300
     job = 'sh -c "echo; read line <&3; exit $((n % 5))"'
-    script = f'exec 3<&0; for n in $(seq {count}); do "$0" run --vram 1M --name $n {job} & done; wait'
+    script = (
+        f'exec 3<&0; for n in $(seq {count}); do "$0" run --vram 1M --name $n {job} & done; wait'
+    )
     shell = host.start("sh", "-c", script, host.vramlet)
     for _ in range(count):
         shell.line()
@@ -203,7 +217,9 @@ def test_the_oldest_jobs_and_logs_are_pruned(host):
     assert len(jobs) == 10001 and followed in jobs and oldest not in jobs and 53 in jobs
     assert "was removed: only the latest 1 GiB" in host.call("logs", large).stderr
     assert [each.name for each in (state_folder(host) / "logs").iterdir()] == [str(latest)]
-    assert not sql(host, "SELECT 1 FROM environments WHERE instr(variables, CAST(? AS BLOB))", "\0N=a\0")
+    assert not sql(
+        host, "SELECT 1 FROM environments WHERE instr(variables, CAST(? AS BLOB))", "\0N=a\0"
+    )
 
 
 def test_version_1_opens_whole(host):

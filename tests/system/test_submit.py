@@ -26,6 +26,7 @@ from submitting import (
 )
 
 
+@pytest.mark.real_too
 def test_a_job_has_its_folder_its_environment_and_a_log(gpu):
     script = 'pwd; echo "$COLOUR $VRAMLET_LEASE_ID" >&2; cat; exit 3'
     job = submit(gpu, "sh", "-c", script, env={"COLOUR": "red"}, cwd=gpu.folder, input="typed")
@@ -90,7 +91,9 @@ def test_a_job_holds_nothing_of_its_terminal_or_the_callers_pipes(host):
 
 def test_it_is_dropped_as_soon_as_any_that_it_follows_fails(host):
     slow = submit_gated(host, "slow", "--vram", "1G")
-    submit(host, "--name", "bad", "--vram", "1G", "sh", "-c", f"{GATED[2]}; false", host.folder / "go")
+    submit(
+        host, "--name", "bad", "--vram", "1G", "sh", "-c", f"{GATED[2]}; false", host.folder / "go"
+    )
     job = submit(host, "--after", f"{slow}, bad", "./made-by-those")
     release(host, "go")
     result = host.call("wait", job)
@@ -232,8 +235,11 @@ def test_wait_gives_the_first_failure_a_signal_and_its_own_timeout(host):
     assert [wait(host, *each) for each in (["nobody"], [], ["--all", "slow"])] == [1, 2, 2]
 
 
+@pytest.mark.real_too
 def test_jobs_submitted_inside_a_job_are_no_part_of_it(gpu):
-    script = f""""$0" submit --vram 8G --name inner sh -c '{GATED[2]}' {gpu.folder}/inner; exec cat"""
+    script = (
+        f""""$0" submit --vram 8G --name inner sh -c '{GATED[2]}' {gpu.folder}/inner; exec cat"""
+    )
     outer = gpu.launch("1G", "--name", "outer", command=("sh", "-c", script, gpu.vramlet))
     inner = int(outer.line())
     until(lambda: running(gpu) == ["outer", "inner"])
