@@ -2,7 +2,9 @@
 
 #include "cli.h"
 #include "json.h"
+#include "report_notes.h"
 #include "report_outsiders.h"
+#include "report_waiters.h"
 
 #include "base/arith.h"
 #include "base/error.h"
@@ -55,8 +57,17 @@ static uint64_t reserved_bytes_of(const vrl_reservation *shown)
     return max_u64(has_promise ? shown->budget_bytes : 0, shown->actual_bytes);
 }
 
-static json_t *json_entry(const vrl_reservation *shown, const json_t *device,
-                          const char *awaited_task)
+static json_t *json_cards(const lease_record *record)
+{
+    json_t *uuids = json_array();
+    for (unsigned i = 0; i < record->count; i++)
+        if (*record->cards[i].uuid) /* a damaged record has none */
+            json_array_append_new(uuids, json_text(record->cards[i].uuid));
+    return uuids;
+}
+
+static json_t *json_entry(const vrl_reservation *shown, const listing_detail *detail,
+                          const json_t *device, const char *awaited_task)
 {
     static const char *const hindrances[] = {NULL,   "unified",   "host_ram", "turns",
                                              "busy", "immovable", "escaped",  "failed"};
@@ -70,7 +81,7 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device,
     /* clang-format off */
     return json_pack("{sI so so sI sI ss so so so sb so so so so so so so sb "
                      "sb sb sb sb sb so so so si so so ss? sb sb so so so so ss? so "
-                     "sb sb sb so so so so so s[]}",
+                     "sb sb sb so so so so so si sb so s[]}",
         "id", (json_int_t)shown->id,
         "task", json_text(shown->task),
         "user", json_text(shown->user),
@@ -100,7 +111,7 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device,
         "priority", (int)shown->priority,
         "start_time", json_unix_seconds(shown->start_unix_ns),
         "expiry_time", json_unix_seconds(shown->expiry_unix_ns),
-        "obstacle", report_obstacle_word(shown->obstacle),
+        "obstacle", report_obstacle_word(detail->obstacle),
         "parkable", (int)(shown->flags & VRL_RESERVATION_PARKABLE),
         "waking", (int)(shown->flags & VRL_RESERVATION_WAKING),
         "parked_bytes", json_bytes(shown->parked_bytes),
@@ -116,7 +127,10 @@ static json_t *json_entry(const vrl_reservation *shown, const json_t *device,
         "paused_ms", json_figure(has_no_size, shown->paused_ns / MILLISECOND),
         "switching_ms", json_figure(has_no_size, shown->switching_ns / MILLISECOND),
         "switches", json_figure(has_no_size, shown->switch_count),
-        "notes", report_notes(shown, device, awaited_task),
+        "cards", json_cards(detail->record),
+        "cards_needed", (int)detail->cards_needed,
+        "obstacle_elsewhere", (int)detail->is_obstacle_elsewhere,
+        "notes", report_notes(shown, detail, device, awaited_task),
         "nested");
     /* clang-format on */
 }
@@ -129,19 +143,30 @@ static const char *find_task(const ledger_reading *view, vrl_lease_id id)
     return NULL;
 }
 
-static vrl_status add_entries(ledger_reading *view, const json_t *device, vrl_lease_id parent_id,
-                              bool of_waiters, unsigned depth, json_t *array)
+/* One device's part of the report, while it is made. */
+typedef struct device_part {
+    ledger_reading *view;
+    const json_t *device;
+    waiter_places *places;
+} device_part;
+
+static vrl_status add_entries(const device_part *part, vrl_lease_id parent_id, bool of_waiters,
+                              unsigned depth, json_t *array)
 {
+    ledger_reading *view = part->view;
     uint32_t key = card_key(view->ledger->cards[0].uuid, parent_id);
     vrl_listing *listing;
     vrl_status status = listing_make(view, key, of_waiters, &listing);
     for (size_t i = 0; i < vrl_listing_count(listing) && status == VRL_OK; i++) {
         const vrl_reservation *shown = vrl_listing_at(listing, i);
-        json_t *entry = json_entry(shown, device, find_task(view, shown->waits_for));
+        const listing_detail *detail = listing_detail_at(listing, i);
+        json_t *entry = json_entry(shown, detail, part->device, find_task(view, shown->waits_for));
         status = json_append(array, entry);
+        if (status == VRL_OK)
+            status = waiter_places_add(part->places, detail, part->device, array, entry);
         for (int waiters = 0; waiters <= 1 && !of_waiters && depth < MAX_JOB_DEPTH; waiters++)
             if (status == VRL_OK)
-                status = add_entries(view, device, shown->id, waiters, depth + 1,
+                status = add_entries(part, shown->id, waiters, depth + 1,
                                      json_object_get(entry, "nested"));
     }
     vrl_listing_free(listing);
@@ -173,8 +198,9 @@ static json_t *json_device(const ledger_reading *view, const vrl_device *device,
     char user[USER_NAME_BYTES];
     user_name(usage.keep_free_uid, user);
     /* clang-format off */
-    return json_pack("{so so sb sb so so so so so so so so so so s[] s[] s[] s[]}",
+    return json_pack("{so sn so sb sb so so so so so so so so so so s[] s[] s[] s[]}",
         "uuid", json_text(view->ledger->cards[0].uuid),
+        "index",
         "name", json_text(vrl_device_name(device)),
         "unified", (int)vrl_device_is_unified(device),
         "responding", (int)is_responding,
@@ -193,7 +219,8 @@ static json_t *json_device(const ledger_reading *view, const vrl_device *device,
 }
 
 /* `device` is NULL for one that is known only from records. */
-static vrl_status add_device(ledger_reading *view, vrl_device *device, json_t *report)
+static vrl_status add_device(ledger_reading *view, vrl_device *device, waiter_places *places,
+                             json_t *report)
 {
     const char *uuid = view->ledger->cards[0].uuid;
     bool has_answered = reading_check_answer(view, 0) == VRL_OK;
@@ -207,20 +234,22 @@ static vrl_status add_device(ledger_reading *view, vrl_device *device, json_t *r
     if (status == VRL_OK && number_of(shown, "deficit_bytes"))
         status = report_add_takers(view, json_object_get(shown, "outside"),
                                    json_object_get(shown, "taken_by"));
+    device_part part = {view, shown, places};
     if (status == VRL_OK)
-        status = add_entries(view, shown, 0, false, 0, json_object_get(shown, "leases"));
+        status = add_entries(&part, 0, false, 0, json_object_get(shown, "leases"));
     if (status == VRL_OK)
-        status = add_entries(view, shown, 0, true, 0, json_object_get(shown, "queue"));
+        status = add_entries(&part, 0, true, 0, json_object_get(shown, "queue"));
     return status;
 }
 
 /* Closes `ledger`. */
-static vrl_status add_ledger(vrl_ledger *ledger, vrl_device *device, json_t *report)
+static vrl_status add_ledger(vrl_ledger *ledger, vrl_device *device, waiter_places *places,
+                             json_t *report)
 {
     ledger_reading view = reading_make(ledger);
     vrl_status status = reading_take_settled(&view);
     if (status == VRL_OK)
-        status = add_device(&view, device, report);
+        status = add_device(&view, device, places, report);
     reading_free(&view);
     vrl_ledger_close(ledger);
     return status;
@@ -236,7 +265,7 @@ static bool is_shown(const json_t *devices, const char *uuid)
     return false;
 }
 
-static vrl_status add_cards_of(const lease_record *who, json_t *report)
+static vrl_status add_cards_of(const lease_record *who, waiter_places *places, json_t *report)
 {
     vrl_status status = VRL_OK;
     for (unsigned i = 0; who && !who->is_damaged && i < who->count && status == VRL_OK; i++) {
@@ -248,7 +277,7 @@ static vrl_status add_cards_of(const lease_record *who, json_t *report)
         if (status == VRL_OK)
             status = settings_load(&ledger->settings);
         if (status == VRL_OK)
-            status = add_ledger(ledger, NULL, report);
+            status = add_ledger(ledger, NULL, places, report);
         else
             vrl_ledger_close(ledger);
     }
@@ -256,7 +285,7 @@ static vrl_status add_cards_of(const lease_record *who, json_t *report)
 }
 
 /* Host devices, lost cards and those that a program opened by UUID exist only through records. */
-static vrl_status add_recorded_devices(json_t *report)
+static vrl_status add_recorded_devices(waiter_places *places, json_t *report)
 {
     char *folder;
     int folder_fd = -1;
@@ -267,16 +296,17 @@ static vrl_status add_recorded_devices(json_t *report)
     if (status == VRL_OK)
         status = scan_take(folder_fd, SCAN_RECORDS, &records);
     for (size_t i = 0; i < records.holders.count && status == VRL_OK; i++)
-        status = add_cards_of(records.holders.items[i], report);
+        status = add_cards_of(records.holders.items[i], places, report);
     for (size_t i = 0; i < records.waiters.count && status == VRL_OK; i++)
-        status = add_cards_of(scan_waiter(&records, i), report);
+        status = add_cards_of(scan_waiter(&records, i), places, report);
     scan_free(&records);
     private_close(&folder_fd);
     free(folder);
     return status;
 }
 
-static vrl_status add_devices(const char *selector, bool may_be_empty, json_t *report)
+static vrl_status add_devices(const char *selector, bool may_be_empty, waiter_places *places,
+                              json_t *report)
 {
     bool is_any = device_selector_is_any(selector);
     device_list found;
@@ -294,11 +324,11 @@ static vrl_status add_devices(const char *selector, bool may_be_empty, json_t *r
         vrl_ledger *ledger;
         status = open_whole_card(found.items[i], &ledger);
         if (status == VRL_OK)
-            status = add_ledger(ledger, found.items[i], report);
+            status = add_ledger(ledger, found.items[i], places, report);
     }
     device_list_close(&found);
     if (status == VRL_OK && is_any)
-        status = add_recorded_devices(report);
+        status = add_recorded_devices(places, report);
     if (status == VRL_OK && json_array_size(json_object_get(report, "devices")) == 0 &&
         !may_be_empty)
         return FAIL(VRL_E_NO_DEVICE, "%s", why_none);
@@ -308,7 +338,13 @@ static vrl_status add_devices(const char *selector, bool may_be_empty, json_t *r
 static vrl_status make(const char *selector, bool may_be_empty, json_t **out)
 {
     *out = json_pack("{si s[] s[]}", "schema", SCHEMA_VERSION, "devices", "faults");
-    vrl_status status = *out ? add_devices(selector, may_be_empty, *out) : FAIL_HOST_OOM();
+    waiter_places places = {0};
+    vrl_status status = *out ? add_devices(selector, may_be_empty, &places, *out) : FAIL_HOST_OOM();
+    if (status == VRL_OK) {
+        waiter_places_keep_nearest(&places);
+        report_add_indexes(*out);
+    }
+    free(places.items);
     if (status != VRL_OK) {
         json_decref(*out);
         *out = NULL;

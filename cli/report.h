@@ -18,9 +18,11 @@ vrl_status report_make(const char *selector, json_t **out);
 /* The same for a command that goes on watching: with "any", there may be no device yet. */
 vrl_status report_watch(const char *selector, json_t **out);
 
-/* What to point out about an entry of `device`, as an array of phrases that are safe to print. NULL
- * when memory has run out. */
-json_t *report_notes(const vrl_reservation *entry, const json_t *device, const char *awaited_task);
+/* Sets each device's "index" to the number that --gpu takes for it here, if there is one. */
+void report_add_indexes(json_t *report);
+
+/* For people: by index, and those with none last. The JSON keeps the order of nvidia-smi. */
+void report_sort_by_index(json_t *report);
 
 /* The one place that names a vrl_lease_state. NULL past the last. */
 const char *report_state_word(unsigned state);
@@ -38,6 +40,9 @@ bool report_is_troubled(const json_t *entry);
 
 /* A field's sum over a device's "leases" or its "queue". */
 uint64_t report_sum(const json_t *device, const char *list, const char *field);
+
+/* The first lease or waiter with that id, at any depth, or NULL. */
+const json_t *report_find_entry(const json_t *report, vrl_lease_id id);
 
 /* How long an entry has run or waited. 0 if that is unknown. */
 uint64_t report_age_ns(const json_t *entry);

@@ -34,6 +34,29 @@ bool report_is_troubled(const json_t *entry)
            number_of(entry, "deficit_bytes");
 }
 
+static const json_t *find_in(const json_t *entries, vrl_lease_id id)
+{
+    const json_t *found = NULL;
+    for (size_t i = 0; i < json_array_size(entries) && !found; i++) {
+        const json_t *entry = json_array_get(entries, i);
+        found =
+            number_of(entry, "id") == id ? entry : find_in(json_object_get(entry, "nested"), id);
+    }
+    return found;
+}
+
+const json_t *report_find_entry(const json_t *report, vrl_lease_id id)
+{
+    const json_t *devices = json_object_get(report, "devices");
+    const json_t *found = NULL;
+    for (size_t i = 0; i < json_array_size(devices) && !found; i++) {
+        const json_t *device = json_array_get(devices, i);
+        found = find_in(json_object_get(device, "leases"), id);
+        found = found ? found : find_in(json_object_get(device, "queue"), id);
+    }
+    return found;
+}
+
 uint64_t report_sum(const json_t *device, const char *list, const char *field)
 {
     const json_t *entries = json_object_get(device, list);

@@ -1,5 +1,4 @@
-/* What the table, `top` and the page point out about an entry, in the same words. */
-#include "report.h"
+#include "report_notes.h"
 
 #include "json.h"
 
@@ -100,7 +99,8 @@ static void note_deficit(json_t **notes, const vrl_reservation *entry, const jso
 }
 
 /* `awaited_task` is NULL unless it waits for a job that is in the ledger. */
-static void note_obstacle(json_t **notes, const vrl_reservation *entry, const json_t *device,
+static void note_obstacle(json_t **notes, const vrl_reservation *entry,
+                          const listing_detail *detail, const json_t *device,
                           const char *awaited_task)
 {
     static const char *const obstacles[] = {
@@ -122,14 +122,29 @@ static void note_obstacle(json_t **notes, const vrl_reservation *entry, const js
         text_append(raw, sizeof raw, "paused: ");
     if (entry->flags & VRL_RESERVATION_SWITCHING)
         text_append(raw, sizeof raw, "room is being made");
-    else if (entry->obstacle == VRL_OBSTACLE_KEEP_FREE)
+    else if (detail->is_passed_over)
+        text_append(raw, sizeof raw, "room is being made on another card");
+    else if (detail->is_obstacle_elsewhere)
+        text_append(raw, sizeof raw, "it fits here, and waits for another card");
+    else if (detail->obstacle == VRL_OBSTACLE_KEEP_FREE)
         text_append(raw, sizeof raw, "the room is kept free by %.32s",
                     has_number(device, "keep_free_uid") ? text_of(device, "keep_free_user") : "?");
     else if (awaited_task)
-        text_append(raw, sizeof raw, "%s, after %.40s", obstacles[entry->obstacle], awaited_task);
+        text_append(raw, sizeof raw, "%s, after %.40s", obstacles[detail->obstacle], awaited_task);
     else
-        text_append(raw, sizeof raw, "%s", obstacles[entry->obstacle]);
+        text_append(raw, sizeof raw, "%s", obstacles[detail->obstacle]);
     note_safely(notes, raw);
+}
+
+static void note_cards(json_t **notes, const listing_detail *detail)
+{
+    unsigned count = detail->record->count;
+    if (detail->cards_needed == count)
+        note(notes, "needs %u cards at once", count);
+    else if (detail->cards_needed == 1)
+        note(notes, "takes any of %u cards", count);
+    else
+        note(notes, "needs any %u of %u cards at once", detail->cards_needed, count);
 }
 
 static void note_lost_time(json_t **notes, const vrl_reservation *entry)
@@ -141,7 +156,8 @@ static void note_lost_time(json_t **notes, const vrl_reservation *entry)
 
 /* The weightiest come first, since a narrow screen shows only those, and the views mark the
  * first of a troubled entry. */
-json_t *report_notes(const vrl_reservation *entry, const json_t *device, const char *awaited_task)
+json_t *report_notes(const vrl_reservation *entry, const listing_detail *detail,
+                     const json_t *device, const char *awaited_task)
 {
     bool has_no_size = entry->flags & VRL_RESERVATION_NO_SIZE;
     json_t *notes = json_array();
@@ -156,10 +172,12 @@ json_t *report_notes(const vrl_reservation *entry, const json_t *device, const c
     if (entry->flags & VRL_RESERVATION_HAS_TURN)
         note(&notes, "has the turn");
     if (entry->obstacle && has_no_size)
-        note_obstacle(&notes, entry, device, awaited_task);
+        note_obstacle(&notes, entry, detail, device, awaited_task);
     note_parking(&notes, entry);
     if (entry->obstacle && !has_no_size)
-        note_obstacle(&notes, entry, device, NULL);
+        note_obstacle(&notes, entry, detail, device, NULL);
+    if (entry->state == VRL_LEASE_WAITING && detail->record->count > 1)
+        note_cards(&notes, detail);
     if (entry->switch_count || entry->paused_ns >= SECOND)
         note_lost_time(&notes, entry);
     if (entry->flags & VRL_RESERVATION_SERVICE)

@@ -37,8 +37,10 @@ int command_status(int argc, char **argv)
     json_t *report;
     if (report_make(device_selector(selector), &report) != VRL_OK)
         return say_error(EXIT_FAILURE);
-    if (!as_json)
+    if (!as_json) {
+        report_sort_by_index(report);
         report_print(report, stdout);
+    }
     int code = as_json ? json_print_and_finish(report) : print_and_finish("");
     json_decref(report);
     return code;

@@ -58,19 +58,22 @@ def request(port, path, method="GET", body=None, headers=None):
 class Server:
     """`vramlet serve` on a free port of loopback."""
 
-    def __init__(self, machine, *options, port=0, env=None):
+    def __init__(self, machine, *options, port=0, env=None, **more):
         command = (machine.vramlet, "serve", "--listen", f"127.0.0.1:{port}", *options)
         env = {"VRAMLET_TOKEN": TOKEN} if env is None else env
-        self.process = machine.start(*command, env=env)
+        self.process = machine.start(*command, env=env, **more)
         said = until(lambda: re.search(r"serving on (http://.*:(\d+)/)\n", self.process.said()))
         self.url, self.port = said[1], int(said[2])
 
     def ask(self, path, method="GET", body=None, **headers):
         return request(self.port, path, method, body, headers)
 
-    def change(self, body, token=TOKEN, **headers):
+    def act(self, verb, body, token=TOKEN, **headers):
         text = body if isinstance(body, str | bytes) else json.dumps(body)
-        return self.ask("/v1/vram", "POST", text, Authorization=f"Bearer {token}", **headers)
+        return self.ask(f"/v1/{verb}", "POST", text, Authorization=f"Bearer {token}", **headers)
+
+    def change(self, body, token=TOKEN, **headers):
+        return self.act("vram", body, token, **headers)
 
     def device(self):
         return self.ask("/v1/status").json["devices"][0]

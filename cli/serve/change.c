@@ -123,16 +123,9 @@ static vrl_status open_shown_device(const json_t *report, const char *gpu, vrl_d
 /* If either of the next two returns false, the request has been refused and nothing has changed. */
 static bool read_body(change *self)
 {
-    struct evbuffer *input = evhttp_request_get_input_buffer(self->request);
-    const char *text = (const char *)evbuffer_pullup(input, -1);
-    json_error_t error;
-    json_t *body = json_loadb(text ? text : "", text ? evbuffer_get_length(input) : 0,
-                              CHANGE_JSON_FLAGS, &error);
-    if (!body) {
-        REFUSE(self->request, HTTP_BADREQUEST, "bad_json", "the body is not JSON: %s, at byte %d",
-               error.text, error.position);
+    json_t *body = request_json(self->request, CHANGE_JSON_FLAGS);
+    if (!body)
         return false;
-    }
     vrl_status status = change_body_read(body, &self->asked);
     json_decref(body);
     if (status != VRL_OK)

@@ -10,6 +10,9 @@
 #include <string.h>
 
 #define MAX_TIMEOUT_NS MINUTE
+/* Enough for a cancelled job that has to be killed. */
+#define ACTION_TIMEOUT_NS (20 * SECOND)
+#define MAX_ID ((UINT64_C(1) << 53) - 1)
 
 static vrl_status fail_type(const char *name, const char *wanted, const json_t *value)
 {
@@ -107,4 +110,21 @@ vrl_status change_body_read(const json_t *body, change_body *out)
     return json_object_get(body, "reserve_mib")
                ? VRL_OK
                : FAIL(VRL_E_INVALID, "reserve_mib is missing: give MiB, or null for the default");
+}
+
+vrl_status action_body_read(const json_t *body, action_body *out)
+{
+    *out = (action_body){.timeout_ns = ACTION_TIMEOUT_NS};
+    if (!json_is_object(body))
+        return fail_type("the body", "an object", body);
+    const json_t *id = json_object_get(body, "id");
+    const json_t *timeout = json_object_get(body, "timeout_seconds");
+    if (!id)
+        return FAIL(VRL_E_INVALID, "id is missing: /v1/status has each job's");
+    if (json_object_size(body) > (timeout ? 2U : 1U))
+        return FAIL(VRL_E_INVALID, "the body may have only id and timeout_seconds");
+    vrl_status status = read_whole("id", id, MAX_ID, &out->id);
+    if (status == VRL_OK && timeout && !json_is_null(timeout))
+        status = read_seconds("timeout_seconds", timeout, 0, MAX_TIMEOUT_NS, &out->timeout_ns);
+    return status;
 }

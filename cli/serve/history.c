@@ -11,6 +11,7 @@
 
 /* More bands than this cannot be told apart. */
 #define NAMED_HOLDERS 8
+#define NAMED_TURNS 16
 
 static bool is_among_largest(const json_t *leases, size_t index, const uint64_t *shares)
 {
@@ -26,6 +27,33 @@ static json_t *sample_holder(const json_t *lease)
                      json_object_get(lease, "task"), "reserved_bytes",
                      json_object_get(lease, "reserved_bytes"), "held_bytes",
                      json_object_get(lease, "held_bytes"));
+}
+
+static const char *turn_state_of(const json_t *lease)
+{
+    if (is_set(lease, "has_turn"))
+        return "turn";
+    if (is_set(lease, "paused"))
+        return "paused";
+    return report_is_in_state(lease, VRL_LEASE_PARKED) ? "parked" : "running";
+}
+
+/* Apart from the largest holders, since a paused job holds little. */
+static json_t *sample_turns(const json_t *leases)
+{
+    json_t *turns = json_array();
+    for (int with_turn = 1; with_turn >= 0; with_turn--) {
+        for (size_t i = 0; i < json_array_size(leases) && json_array_size(turns) < NAMED_TURNS;
+             i++) {
+            const json_t *lease = json_array_get(leases, i);
+            if (is_set(lease, "no_size") && is_set(lease, "has_turn") == with_turn)
+                json_array_append_new(turns,
+                                      json_pack("{sO sO ss}", "id", json_object_get(lease, "id"),
+                                                "task", json_object_get(lease, "task"), "state",
+                                                turn_state_of(lease)));
+        }
+    }
+    return turns;
 }
 
 static json_t *sample_device(const json_t *device)
@@ -49,10 +77,10 @@ static json_t *sample_device(const json_t *device)
         }
     }
     free(shares);
-    return json_pack("{sO sO so s{so so}}", "uuid", json_object_get(device, "uuid"),
+    return json_pack("{sO sO so so s{so so}}", "uuid", json_object_get(device, "uuid"),
                      "outside_bytes", json_object_get(device, "outside_bytes"), "holders", holders,
-                     "others", "reserved_bytes", json_bytes(other_bytes), "held_bytes",
-                     json_bytes(other_held_bytes));
+                     "turns", sample_turns(leases), "others", "reserved_bytes",
+                     json_bytes(other_bytes), "held_bytes", json_bytes(other_held_bytes));
 }
 
 static char *as_text(const json_t *value)

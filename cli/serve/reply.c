@@ -17,6 +17,19 @@ const char *request_header(struct evhttp_request *request, const char *name)
     return evhttp_find_header(evhttp_request_get_input_headers(request), name);
 }
 
+json_t *request_json(struct evhttp_request *request, size_t flags)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(request);
+    const char *text = (const char *)evbuffer_pullup(input, -1);
+    json_error_t error;
+    json_t *body =
+        json_loadb(text ? text : "", text ? evbuffer_get_length(input) : 0, flags, &error);
+    if (!body)
+        REFUSE(request, HTTP_BADREQUEST, "bad_json", "the body is not JSON: %s, at byte %d",
+               error.text, error.position);
+    return body;
+}
+
 void reply_add_header(struct evhttp_request *request, const char *name, const char *value)
 {
     evhttp_add_header(evhttp_request_get_output_headers(request), name, value);

@@ -16,6 +16,7 @@ enum {
     HTTP_ACCEPTED = 202,
     HTTP_UNAUTHORIZED = 401,
     HTTP_FORBIDDEN = 403,
+    HTTP_CONFLICT = 409,
     HTTP_UNPROCESSABLE = 422,
     HTTP_TOO_MANY = 429
 };
@@ -24,6 +25,8 @@ enum {
 bool buffer_add_json(struct evbuffer *out, const json_t *value);
 
 const char *request_header(struct evhttp_request *request, const char *name);
+/* The caller releases it. If NULL, the request has been refused. */
+json_t *request_json(struct evhttp_request *request, size_t flags);
 void reply_add_header(struct evhttp_request *request, const char *name, const char *value);
 
 /* Sends the request's output buffer, or an error if memory ran out while that was filled. */

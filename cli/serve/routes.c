@@ -9,8 +9,7 @@
 #include <event2/keyvalq_struct.h>
 #include <string.h>
 
-/* If false, the request has been answered. */
-static bool read_ledger(server *self, struct evhttp_request *request)
+bool read_ledger(server *self, struct evhttp_request *request)
 {
     if (snapshot_refresh(&self->snapshot) == VRL_OK)
         return true;
@@ -93,6 +92,9 @@ static const route routes[] = {
     {"/v1/status", false, answer_status},
     {"/v1/history", false, answer_history},
     {"/v1/vram", true, change_begin},
+    {"/v1/cancel", true, cancel_begin},
+    {"/v1/park", true, park_begin},
+    {"/v1/wake", true, wake_begin},
     {"/metrics", false, answer_metrics},
     {"/healthz", false, answer_health},
     {"/openapi.json", false, answer_openapi},

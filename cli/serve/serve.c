@@ -79,6 +79,7 @@ static void on_signal(evutil_socket_t number, short what, void *context)
     (void)what;
     server *self = context;
     changes_finish(self);
+    actions_finish(self);
     event_base_loopexit(self->events, &(struct timeval){.tv_usec = FAREWELL_MICROSECONDS});
 }
 
@@ -126,6 +127,7 @@ static vrl_status run_events(server *self, const address *where)
     }
     vrl_status status = works ? VRL_OK : FAIL_ERRNO("cannot wait for requests");
     changes_finish(self);
+    actions_finish(self);
     for (size_t i = 0; i < COUNT_OF(sources); i++)
         if (sources[i])
             event_free(sources[i]);

@@ -7,6 +7,10 @@
 #include "base/text.h"
 #include "base/units.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+#define MIN_LABEL_WIDTH 3
 #define MAX_CHART_LINES 3
 #define MARGIN 7 /* left of a bar and of a chart, so that they line up */
 
@@ -17,6 +21,24 @@ typedef struct bar {
     uint64_t total_bytes;
     uint64_t drawn_bytes;
 } bar;
+
+const char *card_label(const json_t *device, char out[CARD_LABEL_BYTES])
+{
+    if (has_number(device, "index"))
+        snprintf(out, CARD_LABEL_BYTES, "#%" PRIu64, number_of(device, "index"));
+    else
+        snprintf(out, CARD_LABEL_BYTES, "%.9s", text_of(device, "uuid"));
+    return out;
+}
+
+int cards_label_width(const json_t *devices)
+{
+    size_t width = MIN_LABEL_WIDTH;
+    char label[CARD_LABEL_BYTES];
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        width = max_u64(width, strlen(card_label(json_array_get(devices, i), label)));
+    return (int)width;
+}
 
 static int cells_up_to(const bar *self, uint64_t bytes)
 {
@@ -78,7 +100,7 @@ static void draw_bar(screen_line line, const json_t *device, const report_histor
     fill_to(&self, style_of(ROLE_FAINT), GLYPH_KEPT_FREE, self.total_bytes);
 }
 
-static void draw_heading(screen_line line, const json_t *device, size_t index)
+static void draw_heading(screen_line line, const json_t *device)
 {
     char figures[256] = "";
     text_append(figures, sizeof figures, " %s reserved, %s held, ",
@@ -93,7 +115,8 @@ static void draw_heading(screen_line line, const json_t *device, size_t index)
         text_append(figures, sizeof figures, ", %s kept free by %.16s",
                     SHORT_SIZE(number_of(device, "keep_free_bytes")),
                     text_of(device, "keep_free_user"));
-    line_write(&line, A_BOLD, "#%zu ", index);
+    if (has_number(device, "index"))
+        line_write(&line, A_BOLD, "#%" PRIu64 " ", number_of(device, "index"));
     line_write_right(&line, A_NORMAL, figures);
     if (*text_of(device, "name"))
         line_write(&line, A_BOLD, "%s ", text_of(device, "name"));
@@ -149,17 +172,17 @@ static void draw_chart(int y, int rows, const json_t *device, const report_histo
     }
 }
 
-static void draw_card(const json_t *device, size_t index, const report_history *history, int y,
+static void draw_card(const json_t *device, int label_width, const report_history *history, int y,
                       int lines)
 {
     screen_line line = line_at(y + (lines > 1));
     if (lines > 1) {
-        draw_heading(line_at(y), device, index);
+        draw_heading(line_at(y), device);
     } else {
         char available[VRL_SIZE_TEXT_BYTES + 16];
         snprintf(available, sizeof available, " %5s available",
                  SHORT_SIZE(number_of(device, "available_bytes")));
-        line_write(&line, A_BOLD, "#%-3zu", index);
+        line_cell(&line, A_BOLD, -label_width, card_label(device, (char[CARD_LABEL_BYTES]){0}));
         line_write_right(&line, A_NORMAL, available);
     }
     line_cell(&line, A_NORMAL, MARGIN - 1, SHORT_SIZE(number_of(device, "total_bytes")));
@@ -178,7 +201,7 @@ int cards_draw(const json_t *devices, const report_history *history, uint64_t in
     int shown = count <= height ? count : height - 1;
     for (int i = 0; i < shown; i++, y += lines) {
         const json_t *device = json_array_get(devices, (size_t)i);
-        draw_card(device, (size_t)i, history, y, lines);
+        draw_card(device, cards_label_width(devices), history, y, lines);
         if (i == 0 && has_legend)
             draw_legend(2 + y++);
         draw_chart(y + 2, lines - 2, device, history, interval_ns);

@@ -10,25 +10,6 @@
 
 static const char *const lists[] = {"leases", "queue"};
 
-static const json_t *find_in(const json_t *entries, vrl_lease_id id)
-{
-    for (size_t i = 0; i < json_array_size(entries); i++)
-        if (number_of(json_array_get(entries, i), "id") == id)
-            return json_array_get(entries, i);
-    return NULL;
-}
-
-/* A lease on several cards is in each of their lists, and this finds the first. */
-static const json_t *find_entry(const json_t *report, vrl_lease_id id)
-{
-    const json_t *devices = json_object_get(report, "devices");
-    const json_t *found = NULL;
-    for (size_t d = 0; d < json_array_size(devices) && !found; d++)
-        for (size_t l = 0; l < COUNT_OF(lists) && !found; l++)
-            found = find_in(json_object_get(json_array_get(devices, d), lists[l]), id);
-    return found;
-}
-
 static bool is_waiter(const json_t *entry)
 {
     return report_is_in_state(entry, VRL_LEASE_WAITING);
@@ -45,7 +26,7 @@ static void add_event(report_history *self, const json_t *entry, const char *ver
 
 static void note_if_changed(report_history *self, const json_t *entry, const json_t *before)
 {
-    const json_t *was = find_entry(before, number_of(entry, "id"));
+    const json_t *was = report_find_entry(before, number_of(entry, "id"));
     if (was && strcmp(text_of(was, "state"), text_of(entry, "state")) == 0)
         return;
     if (was && !is_waiter(was))
@@ -57,7 +38,7 @@ static void note_if_changed(report_history *self, const json_t *entry, const jso
 
 static void note_if_gone(report_history *self, const json_t *entry, const json_t *now)
 {
-    if (!find_entry(now, number_of(entry, "id")))
+    if (!report_find_entry(now, number_of(entry, "id")))
         add_event(self, entry, is_waiter(entry) ? "left the queue after" : "ended after",
                   DURATION_TEXT(report_age_ns(entry)));
 }
@@ -72,7 +53,7 @@ static void compare_each(report_history *self, const json_t *report, const json_
             const json_t *entries = json_object_get(json_array_get(devices, d), lists[l]);
             for (size_t i = 0; i < json_array_size(entries); i++) {
                 const json_t *entry = json_array_get(entries, i);
-                if (d == 0 || find_entry(report, number_of(entry, "id")) == entry)
+                if (d == 0 || report_find_entry(report, number_of(entry, "id")) == entry)
                     note(self, entry, other);
             }
         }
@@ -112,7 +93,8 @@ static vrl_lease_id largest_with_no_letter(const report_history *self, const jso
 static void assign_letters(report_history *self, const json_t *report)
 {
     for (unsigned letter = 0; letter < LETTERS; letter++)
-        if (!self->lease_of_letter[letter] || !find_entry(report, self->lease_of_letter[letter]))
+        if (!self->lease_of_letter[letter] ||
+            !report_find_entry(report, self->lease_of_letter[letter]))
             self->lease_of_letter[letter] =
                 largest_with_no_letter(self, json_object_get(report, "devices"));
 }

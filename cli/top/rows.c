@@ -65,6 +65,14 @@ static int compare_rows(const void *first, const void *second, void *context)
     return (by_key ? by_key : by_rank) * (self->is_reversed ? -1 : 1);
 }
 
+static bool has_job(const rows *self, const row *wanted)
+{
+    for (size_t i = 0; i < self->all.count; i++)
+        if (self->all.items[i].id == wanted->id && self->all.items[i].kind == wanted->kind)
+            return true;
+    return false;
+}
+
 static bool add_rows(rows *self, const json_t *entries, row like)
 {
     for (size_t i = 0; i < json_array_size(entries); i++) {
@@ -73,6 +81,7 @@ static bool add_rows(rows *self, const json_t *entries, row like)
         next.root = like.depth ? like.root : next.entry;
         next.rank = self->all.count;
         next.id = number_of(next.entry, like.kind == ROW_OUTSIDER ? "pid" : "id");
+        next.is_repeat = number_of(next.entry, "cards_needed") > 1 && has_job(self, &next);
         if (!ARRAY_PUSH(&self->all, next))
             return false;
         next.depth++;
@@ -90,10 +99,13 @@ bool rows_fill(rows *self, const json_t *report)
     row was = rows_selected(self) ? *rows_selected(self) : (row){0};
     bool is_whole = true;
     self->all.count = 0;
-    for (size_t d = 0; d < json_array_size(devices); d++)
-        for (row_kind kind = 0; kind < COUNT_OF(lists) && is_whole; kind++)
-            is_whole = add_rows(self, json_object_get(json_array_get(devices, d), lists[kind]),
-                                (row){.kind = kind, .device = d});
+    for (size_t d = 0; d < json_array_size(devices); d++) {
+        const json_t *device = json_array_get(devices, d);
+        row like = {.device = d};
+        card_label(device, like.device_label);
+        for (; like.kind < COUNT_OF(lists) && is_whole; like.kind++)
+            is_whole = add_rows(self, json_object_get(device, lists[like.kind]), like);
+    }
     if (self->all.count)
         qsort_r(self->all.items, self->all.count, sizeof(row), compare_rows, self);
     for (size_t i = 0; i < self->all.count; i++)
@@ -115,10 +127,13 @@ void rows_move_selection(rows *self, long steps)
     self->selected = min_u64(wanted, sub_or_zero(self->all.count, 1));
 }
 
-size_t rows_count_of(const rows *self, row_kind kind)
+size_t rows_count_of(const rows *self, row_kind kind, const char *flag)
 {
     size_t count = 0;
-    for (size_t i = 0; i < self->all.count; i++)
-        count += self->all.items[i].kind == kind && self->all.items[i].depth == 0;
+    for (size_t i = 0; i < self->all.count; i++) {
+        const row *each = &self->all.items[i];
+        count += each->kind == kind && each->depth == 0 && !each->is_repeat &&
+                 (!flag || is_set(each->entry, flag));
+    }
     return count;
 }

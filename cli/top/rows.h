@@ -2,6 +2,8 @@
 #ifndef VRL_CLI_TOP_ROWS_H
 #define VRL_CLI_TOP_ROWS_H
 
+#include "top/cards.h"
+
 #include "base/array.h"
 
 #include <jansson.h>
@@ -29,6 +31,8 @@ typedef struct row {
     const json_t *root;  /* the entry itself, or the job that it is nested in */
     row_kind kind;       /* the root's */
     size_t device;
+    char device_label[CARD_LABEL_BYTES];
+    bool is_repeat; /* an earlier device has the same job */
     size_t rank;
     unsigned depth;
     uint64_t id; /* an outsider's is its PID */
@@ -48,7 +52,8 @@ bool rows_fill(rows *self, const json_t *report);
 /* NULL if there are no rows. */
 const row *rows_selected(const rows *self);
 void rows_move_selection(rows *self, long steps);
-size_t rows_count_of(const rows *self, row_kind kind);
+/* Jobs, however many cards each has. With a `flag`, only those that have it set. */
+size_t rows_count_of(const rows *self, row_kind kind, const char *flag);
 
 const char *sort_key_name(sort_key key);
 

@@ -29,12 +29,12 @@ typedef enum column {
 static const struct {
     const char *title;
     int width;
-} columns[COLUMN_COUNT] = {{"DEV", -3}, {"USER", -9}, {"STATE", -11}, {"BUDGET", 6},
+} columns[COLUMN_COUNT] = {{"GPU", 0},  {"USER", -9}, {"STATE", -11}, {"BUDGET", 6},
                            {"HELD", 6}, {"LIVE", 6},  {"TIME", 6}};
 
 typedef struct layout {
     int task_width;
-    bool is_hidden[COLUMN_COUNT];
+    int widths[COLUMN_COUNT]; /* 0 for one that is hidden */
     bool has_notes_beside;
     bool has_notes_below;
 } layout;
@@ -47,12 +47,13 @@ static bool has_notes(const row *each)
 static layout lay_out(const table *self, int lines)
 {
     static const column first_to_go[] = {COLUMN_TIME, COLUMN_USER, COLUMN_LIVE, COLUMN_STATE};
-    layout out = {.task_width = COLS - MARKS_WIDTH,
-                  .is_hidden[COLUMN_DEVICE] = !self->shows_device};
-    for (column each = 0; each < COLUMN_COUNT; each++)
-        out.task_width -= out.is_hidden[each] ? 0 : abs(columns[each].width) + 1;
+    layout out = {.task_width = COLS - MARKS_WIDTH};
+    for (column each = 0; each < COLUMN_COUNT; each++) {
+        out.widths[each] = each == COLUMN_DEVICE ? -self->device_width : columns[each].width;
+        out.task_width -= out.widths[each] ? abs(out.widths[each]) + 1 : 0;
+    }
     for (size_t i = 0; i < COUNT_OF(first_to_go) && out.task_width < MIN_TASK_WIDTH; i++) {
-        out.is_hidden[first_to_go[i]] = true;
+        out.widths[first_to_go[i]] = 0;
         out.task_width += abs(columns[first_to_go[i]].width) + 1;
     }
     out.has_notes_beside = out.task_width >= TASK_WIDTH_BESIDE_NOTES + MIN_NOTES_WIDTH;
@@ -70,8 +71,8 @@ static void write_cells(screen_line *line, const layout *shape, const char *task
 {
     line_cell(line, A_NORMAL, -shape->task_width, task);
     for (column each = 0; each < COLUMN_COUNT; each++)
-        if (!shape->is_hidden[each])
-            line_cell(line, each == COLUMN_STATE ? state_style : A_NORMAL, columns[each].width,
+        if (shape->widths[each])
+            line_cell(line, each == COLUMN_STATE ? state_style : A_NORMAL, shape->widths[each],
                       cells[each]);
 }
 
@@ -123,13 +124,11 @@ static void draw_row(const table *self, const layout *shape, const row *each, in
 {
     const json_t *entry = each->entry;
     bool is_outsider = each->kind == ROW_OUTSIDER;
-    char device[24];
     char task[4 * VRL_MAX_TASK_BYTES];
-    snprintf(device, sizeof device, "#%zu", each->device);
     snprintf(task, sizeof task, "%*s%s", 2 * (int)each->depth, each->depth ? "- " : "",
              text_of(entry, is_outsider ? "name" : "task"));
     const char *cells[COLUMN_COUNT] = {
-        device,
+        each->device_label,
         text_of(entry, "user"),
         is_outsider ? "no lease" : STATE_LABEL(entry),
         SIZE_OR_DASH(entry, "budget_bytes"),

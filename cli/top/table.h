@@ -8,8 +8,8 @@
 typedef struct table {
     const rows *rows;
     const report_history *history;
-    bool shows_device;
-    size_t first; /* the row at its top, which follows the selection */
+    int device_width; /* 0 hides that column */
+    size_t first;     /* the row at its top, which follows the selection */
 } table;
 
 /* From line `y`, in at most `height` lines. Returns the line after its last. */

@@ -1,7 +1,7 @@
 /* vramlet top: its options, its keys and its loop. */
 #include "cli.h"
+#include "job_action.h"
 #include "json.h"
-#include "top/cancel_process.h"
 #include "top/screen_line.h"
 #include "top/view.h"
 
@@ -15,7 +15,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define MAX_CANCELS 8
 #define MESSAGE_NS (5 * SECOND)
 #define ESCAPE_DELAY_MS 50
 #define CONTROL(letter) ((letter) & 0x1f)
@@ -31,16 +30,24 @@ static const char usage[] =
     "                   (default: VRAMLET_DEVICE, else all)\n"
     "  --interval TIME  between two looks (default: 1s)\n"
     "\n"
-    "Keys: up and down choose a job, c cancels it, s sorts, r reverses, q quits.\n";
+    "Keys: up and down choose a job; c cancels it, p parks it and w wakes it; s sorts, r reverses\n"
+    "and q quits.\n";
 
 typedef struct top {
     const char *selector;
     view view;
     uint64_t message_ns;
-    cancel_process cancels[MAX_CANCELS];
-    size_t cancel_count;
+    job_action actions[MAX_JOB_ACTIONS];
+    size_t action_count;
     bool is_done;
 } top;
+
+static const struct {
+    const char *doing;
+    const char *done;
+} verb_forms[] = {[VERB_CANCEL] = {"Cancelling", "cancelled"},
+                  [VERB_PARK] = {"Parking", "parked"},
+                  [VERB_WAKE] = {"Waking", "woken"}};
 
 static vrl_status read_report(top *self)
 {
@@ -48,6 +55,7 @@ static vrl_status read_report(top *self)
     json_t *report;
     vrl_status status = report_watch(self->selector, &report);
     if (status == VRL_OK) {
+        report_sort_by_index(report);
         report_history_add(&shown->history, shown->report, report);
         status = rows_fill(&shown->rows, report) ? VRL_OK : FAIL_HOST_OOM();
         json_decref(shown->report);
@@ -57,39 +65,69 @@ static vrl_status read_report(top *self)
     return status;
 }
 
+/* NULL, with a message, if the user may not do that to the chosen row. */
+static const row *find_target(top *self, job_verb verb)
+{
+    const row *selected = rows_selected(&self->view.rows);
+    const char *name = job_verb_name(verb);
+    if (!selected)
+        SHOW_MESSAGE(self, "There is nothing to %s.", name);
+    else if (selected->kind == ROW_OUTSIDER)
+        SHOW_MESSAGE(self, "It has no lease, so vramlet cannot %s it.", name);
+    else if (geteuid() != 0 && number_of(selected->entry, "uid") != geteuid())
+        SHOW_MESSAGE(self, "Only its owner or root may %s it, and it belongs to %s.", name,
+                     text_of(selected->entry, "user"));
+    else if (self->action_count == MAX_JOB_ACTIONS)
+        SHOW_MESSAGE(self, "%d commands are under way already; wait for one to end.",
+                     MAX_JOB_ACTIONS);
+    else
+        return selected;
+    return NULL;
+}
+
+static void start_action(top *self, job_verb verb, vrl_lease_id id)
+{
+    if (job_action_start(&self->actions[self->action_count], verb, id) == VRL_OK) {
+        self->action_count++;
+        SHOW_MESSAGE(self, "%s %" PRIu64 "...", verb_forms[verb].doing, id);
+    } else {
+        SHOW_MESSAGE(self, "%s", vrl_error_message());
+    }
+}
+
+/* It does not ask first, since each undoes the other. */
+static void park_or_wake(top *self, job_verb verb)
+{
+    const row *target = find_target(self, verb);
+    if (!target)
+        return;
+    if (target->kind != ROW_HOLDER && !is_set(target->entry, "waking"))
+        SHOW_MESSAGE(self, "It has not started, so there is nothing to %s.", job_verb_name(verb));
+    else if (!is_set(target->entry, "parkable") && !is_set(target->entry, "waking"))
+        SHOW_MESSAGE(self, "Only a job with no size, or one run with --parkable, can be parked.");
+    else
+        start_action(self, verb, target->id);
+}
+
 /* The id is fixed now, since the rows may move before the answer comes. */
 static void ask_to_cancel(top *self)
 {
-    const row *selected = rows_selected(&self->view.rows);
-    if (!selected) {
-        SHOW_MESSAGE(self, "There is nothing to cancel.");
-    } else if (selected->kind == ROW_OUTSIDER) {
-        SHOW_MESSAGE(self, "It has no lease, so vramlet cannot cancel it.");
-    } else if (geteuid() != 0 && number_of(selected->entry, "uid") != geteuid()) {
-        SHOW_MESSAGE(self, "Only its owner or root may cancel it, and it belongs to %s.",
-                     text_of(selected->entry, "user"));
-    } else if (self->cancel_count == MAX_CANCELS) {
-        SHOW_MESSAGE(self, "%d jobs are being cancelled already; wait for one to end.",
-                     MAX_CANCELS);
-    } else {
-        self->view.cancel_id = selected->id;
-        SHOW_MESSAGE(self, "Press y to cancel %" PRIu64 ": %s", selected->id,
-                     text_of(selected->entry, "task"));
-    }
+    const row *target = find_target(self, VERB_CANCEL);
+    if (!target)
+        return;
+    self->view.cancel_id = target->id;
+    SHOW_MESSAGE(self, "Press y to cancel %" PRIu64 ": %s", target->id,
+                 text_of(target->entry, "task"));
 }
 
 static void handle_answer(top *self, int key)
 {
     vrl_lease_id id = self->view.cancel_id;
     self->view.cancel_id = 0;
-    if (key != 'y' && key != 'Y') {
+    if (key == 'y' || key == 'Y')
+        start_action(self, VERB_CANCEL, id);
+    else
         SHOW_MESSAGE(self, "Nothing was cancelled.");
-    } else if (cancel_process_start(&self->cancels[self->cancel_count], id) == VRL_OK) {
-        self->cancel_count++;
-        SHOW_MESSAGE(self, "Cancelling %" PRIu64 "...", id);
-    } else {
-        SHOW_MESSAGE(self, "%s", vrl_error_message());
-    }
 }
 
 static long steps_of(int key, size_t row_count)
@@ -126,6 +164,8 @@ static void handle_key(top *self, int key)
         self->is_done = true;
     } else if (key == 'c') {
         ask_to_cancel(self);
+    } else if (key == 'p' || key == 'w') {
+        park_or_wake(self, key == 'p' ? VERB_PARK : VERB_WAKE);
     } else if (key == 's' || key == 'r') {
         list->key = (list->key + (key == 's')) % SORT_KEY_COUNT;
         list->is_reversed = key == 'r' && !list->is_reversed;
@@ -137,27 +177,33 @@ static void handle_key(top *self, int key)
     }
 }
 
-/* Its message does not replace a question that is waiting for an answer. */
-static void finish_cancel(top *self, cancel_process *done)
+/* Its messages do not replace a question that is waiting for an answer. */
+static void hear_from(top *self, job_action *action)
 {
-    vrl_status status = cancel_process_finish(done);
-    if (!self->view.cancel_id && status == VRL_OK)
-        SHOW_MESSAGE(self, "Cancelled %" PRIu64 ".", done->id);
-    else if (!self->view.cancel_id)
-        SHOW_MESSAGE(self, "Not cancelled: %s", vrl_error_message());
-    *done = self->cancels[--self->cancel_count];
+    bool is_asking = self->view.cancel_id;
+    if (job_action_read(action)) {
+        if (!is_asking)
+            SHOW_MESSAGE(self, "%s", job_action_news(action));
+        return;
+    }
+    vrl_status status = job_action_finish(action);
+    if (!is_asking && status != VRL_OK)
+        SHOW_MESSAGE(self, "Not %s: %s", verb_forms[action->verb].done, vrl_error_message());
+    else if (!is_asking && action->verb == VERB_CANCEL)
+        SHOW_MESSAGE(self, "Cancelled %" PRIu64 ".", action->id);
+    *action = self->actions[--self->action_count];
 }
 
 static void wait_for_input(top *self, uint64_t timeout_ns)
 {
-    struct pollfd sources[1 + MAX_CANCELS] = {{STDIN_FILENO, POLLIN, 0}};
-    for (size_t i = 0; i < self->cancel_count; i++)
-        sources[1 + i] = (struct pollfd){self->cancels[i].fd, POLLIN, 0};
+    struct pollfd sources[1 + MAX_JOB_ACTIONS] = {{STDIN_FILENO, POLLIN, 0}};
+    for (size_t i = 0; i < self->action_count; i++)
+        sources[1 + i] = (struct pollfd){self->actions[i].fd, POLLIN, 0};
     struct timespec timeout = clock_timespec(timeout_ns);
-    ppoll(sources, 1 + self->cancel_count, &timeout, NULL);
-    for (size_t i = self->cancel_count; i > 0; i--)
+    ppoll(sources, 1 + self->action_count, &timeout, NULL);
+    for (size_t i = self->action_count; i > 0; i--)
         if (sources[i].revents)
-            finish_cancel(self, &self->cancels[i - 1]);
+            hear_from(self, &self->actions[i - 1]);
     /* Under nohup no signal says that the terminal has gone. */
     self->is_done = sources[0].revents & (POLLHUP | POLLERR | POLLNVAL);
     for (int key; !self->is_done && (key = getch()) != ERR;)

@@ -24,15 +24,13 @@ static const char *clock_text(time_t when, char out[16])
 static void draw_title(const view *self)
 {
     screen_line line = line_at(0);
-    size_t holders = rows_count_of(&self->rows, ROW_HOLDER);
+    size_t holders = rows_count_of(&self->rows, ROW_HOLDER, NULL);
     line_write_right(&line, style_of(ROLE_FAINT), CLOCK_TEXT(time(NULL)));
     line.end--;
     line_write(&line, A_BOLD, "vramlet top  ");
     line_write(&line, A_NORMAL, "%zu lease%s, %zu waiting", holders, holders == 1 ? "" : "s",
-               rows_count_of(&self->rows, ROW_WAITER));
-    size_t paused = 0;
-    for (size_t i = 0; i < self->rows.all.count; i++)
-        paused += is_set(self->rows.all.items[i].entry, "paused");
+               rows_count_of(&self->rows, ROW_WAITER, NULL));
+    size_t paused = rows_count_of(&self->rows, ROW_HOLDER, "paused");
     if (paused)
         line_write(&line, A_NORMAL, ", %zu paused", paused);
     line_write(&line, style_of(ROLE_FAINT), "  sorted by %s%s", sort_key_name(self->rows.key),
@@ -92,12 +90,13 @@ static void draw_events(const report_history *history, int y, int end)
 
 static void draw_keys(int y)
 {
-    static const char *const keys[][2] = {
-        {"q", "quit"}, {"c", "cancel"}, {"s", "sort"}, {"r", "reverse"}, {"up/down", "choose"}};
+    static const char *const keys[][2] = {{"q", "quit"},        {"c", "cancel"}, {"p", "park"},
+                                          {"w", "wake"},        {"s", "sort"},   {"r", "reverse"},
+                                          {"up/down", "choose"}};
     screen_line line = line_at(y);
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         line_write(&line, A_REVERSE, " %s ", keys[i][0]);
-        line_write(&line, A_NORMAL, " %s  ", keys[i][1]);
+        line_write(&line, A_NORMAL, " %s ", keys[i][1]);
     }
 }
 
@@ -123,7 +122,7 @@ static void draw_all(view *self)
     int y = draw_faults(json_object_get(self->report, "faults"), 1, (size_t)end / 6);
     y = cards_draw(devices, &self->history, self->interval_ns, y, end / 2 - y);
     y += y < end / 2; /* a blank line, if the cards have left one */
-    self->table.shows_device = json_array_size(devices) > 1;
+    self->table.device_width = json_array_size(devices) > 1 ? cards_label_width(devices) : 0;
     y = self->rows.all.count ? table_draw(&self->table, y, end - y) : draw_empty(self, y);
     draw_events(&self->history, y, end);
     draw_foot(self);

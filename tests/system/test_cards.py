@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -201,6 +202,7 @@ def test_the_json_has_its_fields(machine):
         "devices": [
             {
                 "uuid": "host:24000M",
+                "index": None,
                 "name": "",
                 "unified": False,
                 "total_bytes": 24000 * MIB,
@@ -249,6 +251,9 @@ def test_the_json_has_its_fields(machine):
         "paused_ms": None,
         "switching_ms": None,
         "switches": None,
+        "cards": ["host:24000M"],
+        "cards_needed": 1,
+        "obstacle_elsewhere": False,
         "notes": ["service", "priority 3"],
         **dict.fromkeys(("underused", "elastic", "overdue", "parkable", "waking"), False),
         **dict.fromkeys(("held_bytes", "allocator_bytes", "live_bytes", "hindrance")),
@@ -266,6 +271,6 @@ def test_a_task_name_stays_text(host):
     outputs = [table, host.call("status", "--json").stdout, waiter.said()]
     for text in [*outputs, host.run("1G", "--no-wait").stderr]:
         assert text.replace("\n", "").isprintable()
-    assert len(table.splitlines()) == 5
+    assert all(re.match("host:|  ", line) for line in table.splitlines())
     assert "\\x1b]0;x\\x07\\x0a" in table
     assert "\u65e5\u672c" in table

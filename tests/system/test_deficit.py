@@ -38,7 +38,7 @@ def test_every_view_shows_it(gpu):
     gpu.hold("8G", "--name", "victim")
     outsider = leave_free(gpu, 2 * GIB)
     note = "6 GiB of its budget is taken by gpu_client"
-    table = gpu.call("status").stdout
+    table = " ".join(gpu.call("status").stdout.split())
     assert "6 GiB of what the leases were promised is taken" in table
     assert note in table
     assert f"pid {outsider.pid}" in table

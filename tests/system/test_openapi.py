@@ -6,6 +6,8 @@ import signal
 import pytest
 
 from harness import ROOT, until
+from no_size import start
+from parking import entry
 from viewers import Server
 
 TYPES = {
@@ -73,7 +75,7 @@ def test_every_answer_is_as_described_and_every_schema_is_met(served, gpu):
     server, description = served
     paths = description.document["paths"]
     cache = gpu.start_cache(high="64M")
-    gpu.hold("1G"), gpu.client(), gpu.enqueue("13G")
+    gpu.hold("1G", "--name", "plain"), gpu.client(), start(gpu, "job"), gpu.enqueue("13G")
     until(lambda: "expert_cache" in server.ask("/v1/history").text)
     until(lambda: server.device()["queue"] and server.device()["leases"][0]["cache_hit_rate"])
     for path in (path for path in paths if "get" in paths[path]):
@@ -97,6 +99,14 @@ def test_every_answer_is_as_described_and_every_schema_is_met(served, gpu):
     codes = {description.check_answer("/v1/vram", "post", each) for each in answers}
     assert codes == set(paths["/v1/vram"]["post"]["responses"]) - {"429"}
     gpu.settle("")
+    job = {"id": entry(gpu)["id"], "timeout_seconds": None}
+    description.check(job, {"$ref": "#/components/schemas/Target"})
+    for verb, body, code in (
+        *(("park", job, "200"), ("wake", job | {"timeout_seconds": 0}, "202")),
+        *(("cancel", {"id": 1}, "404"), ("park", {"id": entry(gpu, "plain")["id"]}, "409")),
+        ("cancel", {}, "400"),
+    ):
+        assert description.check_answer(f"/v1/{verb}", "post", server.act(verb, body)) == code
     (gpu.folder / "faults").write_text("0")
     until(lambda: server.ask("/v1/status").json.get("faults"))
     assert description.check_answer("/v1/status", "get", server.ask("/v1/status")) == "200"

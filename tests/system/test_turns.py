@@ -1,5 +1,6 @@
 """Jobs with no size that do not fit together take turns."""
 
+import re
 import time
 
 import pytest
@@ -63,7 +64,8 @@ def test_every_view_shows_who_has_the_turn_and_who_waits_for_it(gpu):
     assert paused["waits_for"] == running["id"] and paused["swapped_bytes"] >= GIB
     assert 0 < running["switching_ms"] <= running["paused_ms"] and running["switches"] == 1
     table = gpu.call("status").stdout
-    assert "second [has the turn]" in table and "[paused: for its turn, after second]" in table
+    assert re.search(r"second\n +pid \d+ \[has the turn\]", table)
+    assert "[paused: for its turn, after second]" in table
     metrics = Server(gpu).ask("/metrics").text
     for name, task, value in ("turn_leases", "second", 1), ("paused_leases", "first", 1):
         assert (

@@ -39,6 +39,7 @@ typedef struct plan_card {
     uint64_t reach_bytes;  /* a request's: the most for which it could be chosen */
     uint64_t free_bytes;   /* and the most that would fit beside what the others hold now */
     uint64_t fill_bytes;   /* a swapped holder's, if its wake is chosen: the most it may use now */
+    vrl_obstacle obstacle; /* a request's, if this card is one that holds it up */
 
     /* The rest is the planner's own. */
     plan_entry *entry;

@@ -145,6 +145,7 @@ static void note_obstacle(plan_entry *request, unsigned index, vrl_shortfall fig
                           const lease_record *kept_for)
 {
     decision *answer = &request->answer;
+    request->cards[index].obstacle = figures.obstacle;
     if (answer->figures.obstacle && missing_bytes(&figures) >= missing_bytes(&answer->figures))
         return;
     answer->figures = figures;

@@ -15,6 +15,7 @@
 
 typedef struct row {
     vrl_reservation shown;
+    listing_detail detail;
     char task[VRL_MAX_TASK_BYTES + 1];
     char user[USER_NAME_BYTES];
 } row;
@@ -123,9 +124,10 @@ static void add_figures(const policy_snapshot *in, const lease_record *who, cons
         shown->flags |= VRL_RESERVATION_UNDERUSED;
 }
 
-static vrl_status add_row(vrl_listing *listing, const lease_record *who, vrl_reservation shown)
+static vrl_status add_row(vrl_listing *listing, vrl_reservation shown, listing_detail detail)
 {
-    row next = {.shown = shown};
+    const lease_record *who = detail.record;
+    row next = {.shown = shown, .detail = detail};
     text_copy(next.task, sizeof next.task, who->task);
     const row *known = listing->rows.items;
     const row *end = known ? known + listing->rows.count : NULL;
@@ -211,9 +213,23 @@ static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
         add_target(&planned->holders[i], in.now_ns, &shown);
         if (lease_takes_turns(holder))
             add_turns(planned, &planned->holders[i], card, &shown);
-        status = add_row(listing, holder, shown);
+        status = add_row(listing, shown,
+                         (listing_detail){.record = holder,
+                                          .cards_needed = holder->count,
+                                          .obstacle = shown.obstacle});
     }
     return status;
+}
+
+static listing_detail detail_of_waiter(const plan_entry *waiter, unsigned card)
+{
+    const decision *answer = &waiter->answer;
+    vrl_obstacle here = waiter->cards[card].obstacle;
+    return (listing_detail){.record = waiter->record,
+                            .cards_needed = (unsigned)min_u64(waiter->record->need, waiter->count),
+                            .obstacle = here ? here : answer->figures.obstacle,
+                            .is_obstacle_elsewhere = !here && waiter->cards[answer->card].obstacle,
+                            .is_passed_over = answer->chosen && !(answer->chosen >> card & 1)};
 }
 
 static vrl_status add_waiters(vrl_listing *listing, const ledger_reading *view,
@@ -227,11 +243,12 @@ static vrl_status add_waiters(vrl_listing *listing, const ledger_reading *view,
             continue;
         vrl_reservation shown = describe(entry->record, card);
         shown.state = VRL_LEASE_WAITING;
-        shown.budget_bytes = entry->cards[card - entry->record->cards].target_bytes;
+        unsigned place = (unsigned)(card - entry->record->cards);
+        shown.budget_bytes = entry->cards[place].target_bytes;
         shown.obstacle = entry->answer.figures.obstacle;
         if (entry->holder && entry->holder->record->state != LEASE_RESIDENT)
             shown.flags |= VRL_RESERVATION_WAKING;
-        status = add_row(listing, entry->record, shown);
+        status = add_row(listing, shown, detail_of_waiter(entry, place));
     }
     return status;
 }
@@ -291,6 +308,11 @@ size_t vrl_listing_count(const vrl_listing *listing)
 const vrl_reservation *vrl_listing_at(const vrl_listing *listing, size_t index)
 {
     return index < vrl_listing_count(listing) ? &listing->rows.items[index].shown : NULL;
+}
+
+const listing_detail *listing_detail_at(const vrl_listing *listing, size_t index)
+{
+    return &listing->rows.items[index].detail;
 }
 
 void vrl_listing_free(vrl_listing *listing)

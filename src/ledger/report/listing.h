@@ -7,4 +7,16 @@
 /* The holders or the waiters of the card with this key. */
 vrl_status listing_make(ledger_reading *view, uint32_t key, bool of_waiters, vrl_listing **out);
 
+/* What a vrl_reservation leaves out about a lease or a waiter with several cards. */
+typedef struct listing_detail {
+    const lease_record *record; /* it lasts as long as the reading */
+    unsigned cards_needed;      /* below the record's count if a waiter has a choice */
+    vrl_obstacle obstacle;      /* this card's, unless it is elsewhere */
+    bool is_obstacle_elsewhere; /* only other cards hold the waiter up */
+    bool is_passed_over;        /* the plan gives the waiter other cards than this */
+} listing_detail;
+
+/* `index` must be below the count. */
+const listing_detail *listing_detail_at(const vrl_listing *listing, size_t index);
+
 #endif
