@@ -44,7 +44,7 @@ uint64_t report_sum(const json_t *device, const char *list, const char *field);
 /* The first lease or waiter with that id, at any depth, or NULL. */
 const json_t *report_find_entry(const json_t *report, vrl_lease_id id);
 
-/* How long an entry has run or waited. 0 if that is unknown. */
+/* How long an entry has run or waited, or a submitted job has waited. 0 if that is unknown. */
 uint64_t report_age_ns(const json_t *entry);
 
 void report_print(const json_t *report, FILE *out);

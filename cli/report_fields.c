@@ -19,7 +19,8 @@ const char *report_state_label(const json_t *entry, char out[STATE_LABEL_BYTES])
 
 uint64_t report_age_ns(const json_t *entry)
 {
-    uint64_t start = number_of(entry, "start_time");
+    uint64_t start =
+        number_of(entry, has_number(entry, "start_time") ? "start_time" : "submit_time");
     return start ? sub_or_zero((uint64_t)clock_unix_ns() / SECOND, start) * SECOND : 0;
 }
 

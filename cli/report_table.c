@@ -2,6 +2,7 @@
 #include "report.h"
 
 #include "json.h"
+#include "own_jobs.h"
 #include "wrap.h"
 
 #include "base/arith.h"
@@ -36,7 +37,7 @@ enum {
 };
 
 typedef struct row {
-    char cells[COLUMN_COUNT][CELL_BYTES]; /* an empty one takes no room */
+    char cells[COLUMN_COUNT][CELL_BYTES];
     const char *task;
     unsigned depth;
     const json_t *source; /* NULL for the titles */
@@ -44,7 +45,7 @@ typedef struct row {
 
 typedef struct table {
     wrap lines;
-    size_t widths[COLUMN_COUNT];
+    size_t widths[COLUMN_COUNT]; /* 0 leaves a column out */
 } table;
 
 typedef void (*row_visitor)(table *self, const row *each);
@@ -108,6 +109,18 @@ static void visit_device(table *self, const json_t *device, row_visitor visit)
     }
 }
 
+static void visit_submitted(table *self, const json_t *jobs, row_visitor visit)
+{
+    visit(self, &(row){{"ID", [COLUMN_TIME] = "TIME"}, .task = "TASK"});
+    for (size_t i = 0; i < min_u64(json_array_size(jobs), SUBMITTED_SHOWN); i++) {
+        const json_t *job = json_array_get(jobs, i);
+        row next = {.task = text_of(job, "task"), .source = job};
+        snprintf(next.cells[COLUMN_ID], CELL_BYTES, "%" PRIu64, number_of(job, "id"));
+        set_cell(&next, COLUMN_TIME, DURATION_TEXT(report_age_ns(job)));
+        visit(self, &next);
+    }
+}
+
 static void widen_columns(table *self, const row *each)
 {
     for (unsigned i = 0; i < COLUMN_COUNT; i++)
@@ -142,6 +155,12 @@ static void print_details(wrap *lines, const json_t *source)
         put(lines, wrap_phrase, "pid %" PRIu64, number_of(source, "pid"));
     for (size_t i = 0; i < json_array_size(notes); i++)
         put(lines, wrap_phrase, "[%s]", json_string_value(json_array_get(notes, i)));
+    if (*text_of(source, "reason"))
+        put(lines, wrap_phrase, "[%s]", text_of(source, "reason"));
+    const char *command = COMMAND_LINE(source);
+    wrap_begin(lines, DETAIL_INDENT, DETAIL_INDENT + GAP);
+    if (*command)
+        put(lines, wrap_words, "$ %s", command);
 }
 
 static void print_row(table *self, const row *each)
@@ -221,6 +240,22 @@ static void print_blank_line(wrap *lines)
     fputc('\n', lines->out);
 }
 
+static void print_submitted(wrap *lines, const json_t *jobs)
+{
+    size_t count = json_array_size(jobs);
+    if (!count)
+        return;
+    print_blank_line(lines);
+    put(lines, wrap_words, "Submitted, and not yet in a queue: %zu of your jobs", count);
+    table own = {.lines = *lines};
+    visit_submitted(&own, jobs, widen_columns);
+    visit_submitted(&own, jobs, print_row);
+    *lines = own.lines;
+    wrap_begin(lines, MARGIN, MARGIN);
+    if (count > SUBMITTED_SHOWN)
+        put(lines, wrap_words, "and %zu more; --json lists them all", count - SUBMITTED_SHOWN);
+}
+
 static size_t width_of(FILE *out)
 {
     struct winsize size = {0};
@@ -240,6 +275,7 @@ void report_print(const json_t *report, FILE *out)
             print_blank_line(&self.lines);
         print_device(&self, json_array_get(devices, i));
     }
+    print_submitted(&self.lines, json_object_get(report, "submitted"));
     const json_t *faults = json_object_get(report, "faults");
     if (json_array_size(faults))
         print_blank_line(&self.lines);

@@ -1,6 +1,7 @@
 /* vramlet status. */
 #include "cli.h"
 #include "json.h"
+#include "own_jobs.h"
 #include "report.h"
 
 #include "device/device.h"
@@ -9,7 +10,8 @@
 
 static const char usage[] =
     "Usage: vramlet status [--json] [--gpu ID]\n"
-    "Shows each device with its leases, its queue, and the programs that use it with no lease.\n"
+    "Shows each device with its leases, its queue, and the programs that use it with no lease;\n"
+    "then your submitted jobs that are not yet in a queue.\n"
     "\n"
     "  --json     for programs\n"
     "  --gpu ID   only this device: an index, a UUID or its start, or host:SIZE\n"
@@ -35,8 +37,10 @@ int command_status(int argc, char **argv)
         return EXIT_USAGE;
 
     json_t *report;
-    if (report_make(device_selector(selector), &report) != VRL_OK)
+    selector = device_selector(selector);
+    if (report_make(selector, &report) != VRL_OK)
         return say_error(EXIT_FAILURE);
+    own_jobs_add_to(report, selector);
     if (!as_json) {
         report_sort_by_index(report);
         report_print(report, stdout);

@@ -75,6 +75,9 @@ class Server:
     def change(self, body, token=TOKEN, **headers):
         return self.act("vram", body, token, **headers)
 
+    def jobs(self):
+        return self.ask("/v1/jobs", Authorization=f"Bearer {TOKEN}")
+
     def device(self):
         return self.ask("/v1/status").json["devices"][0]
 
@@ -215,6 +218,20 @@ class Browser:
             if self.value(f"document.activeElement.matches({json.dumps(selector)})"):
                 return
         pytest.fail(f"the Tab key never reaches {selector}")
+
+    def click(self, selector):
+        """With the mouse, once it is there and nothing covers it."""
+        middle = "(({x, y, width, height}) => [x + width / 2, y + height / 2])"
+        place = f"(each.scrollIntoView({{block: 'center'}}), {middle}(each.getBoundingClientRect()))"
+        ((x, y),) = until(lambda: self.each(selector, place))
+        for kind in "mousePressed", "mouseReleased":
+            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def unlock(self, token=TOKEN):
+        self.click("[name=token]")
+        self.value("document.activeElement.select()")
+        self.type(token)
+        self.press("Enter")
 
     def type(self, text):
         self.call("Input.insertText", text=text)

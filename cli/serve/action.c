@@ -1,6 +1,7 @@
 /* POST /v1/cancel, /v1/park and /v1/wake: starts the command, and answers when that has ended. */
 #include "job_action.h"
 #include "json.h"
+#include "own_jobs.h"
 #include "report.h"
 #include "serve/change_body.h"
 #include "serve/reply.h"
@@ -84,12 +85,14 @@ static bool read_body(struct evhttp_request *request, action_body *out)
     return is_valid;
 }
 
-static bool is_shown(server *self, struct evhttp_request *request, vrl_lease_id id)
+static bool is_shown(server *self, struct evhttp_request *request, job_verb verb, vrl_lease_id id)
 {
     snapshot_drop(&self->snapshot);
     if (!read_ledger(self, request))
         return false;
-    if (report_find_entry(self->snapshot.report, id))
+    /* One that the ledger lacks may be a submitted job. The command looks that up. */
+    if (report_find_entry(self->snapshot.report, id) ||
+        (verb == VERB_CANCEL && !own_jobs_is_in_ledger(id)))
         return true;
     REFUSE(request, HTTP_NOTFOUND, "unknown_job", "this server shows no job with the id %" PRIu64,
            id);
@@ -121,7 +124,7 @@ static bool watch(action *self, uint64_t timeout_ns)
 static void begin(server *self, struct evhttp_request *request, job_verb verb)
 {
     action_body asked;
-    if (!read_body(request, &asked) || !is_shown(self, request, asked.id))
+    if (!read_body(request, &asked) || !is_shown(self, request, verb, asked.id))
         return;
     action **slot = find_slot(self, request);
     if (!slot)

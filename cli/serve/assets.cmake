@@ -17,5 +17,5 @@ embed(openapi_json openapi.json)
 embed(page_html page/page.html)
 embed(page_css page/page.css)
 # They become one module, and so share their names. The last one starts it.
-embed(page_js page/text.js page/elements.js page/timeline.js page/tables.js page/keep_free.js
-      page/panels.js page/poll.js)
+embed(page_js page/text.js page/elements.js page/turns.js page/timeline.js page/tables.js
+      page/token.js page/actions.js page/own_jobs.js page/keep_free.js page/panels.js page/poll.js)

@@ -81,44 +81,61 @@ static void answer_history(server *self, struct evhttp_request *request)
                "the query must be last=N, with N from 1 to %d", HISTORY_SAMPLES);
 }
 
+static void answer_jobs(server *self, struct evhttp_request *request)
+{
+    if (read_ledger(self, request))
+        jobs_reader_ask(&self->jobs, self->events, &self->snapshot, request);
+}
+
+typedef enum route_kind {
+    ROUTE_PUBLIC,  /* a GET or a HEAD */
+    ROUTE_PRIVATE, /* those, with the token */
+    ROUTE_CHANGE   /* a POST with the token */
+} route_kind;
+
 typedef struct route {
     const char *path;
-    bool is_change; /* then it takes a POST with the token; else a GET or a HEAD */
+    route_kind kind;
     void (*answer)(server *self, struct evhttp_request *request);
 } route;
 
 static const route routes[] = {
-    {"/", false, answer_page},
-    {"/v1/status", false, answer_status},
-    {"/v1/history", false, answer_history},
-    {"/v1/vram", true, change_begin},
-    {"/v1/cancel", true, cancel_begin},
-    {"/v1/park", true, park_begin},
-    {"/v1/wake", true, wake_begin},
-    {"/metrics", false, answer_metrics},
-    {"/healthz", false, answer_health},
-    {"/openapi.json", false, answer_openapi},
+    {"/", ROUTE_PUBLIC, answer_page},
+    {"/v1/status", ROUTE_PUBLIC, answer_status},
+    {"/v1/history", ROUTE_PUBLIC, answer_history},
+    {"/v1/jobs", ROUTE_PRIVATE, answer_jobs},
+    {"/v1/vram", ROUTE_CHANGE, change_begin},
+    {"/v1/cancel", ROUTE_CHANGE, cancel_begin},
+    {"/v1/park", ROUTE_CHANGE, park_begin},
+    {"/v1/wake", ROUTE_CHANGE, wake_begin},
+    {"/metrics", ROUTE_PUBLIC, answer_metrics},
+    {"/healthz", ROUTE_PUBLIC, answer_health},
+    {"/openapi.json", ROUTE_PUBLIC, answer_openapi},
 };
 
 static bool has_method(const route *wanted, struct evhttp_request *request)
 {
-    const char *allowed = wanted->is_change ? "POST" : "GET, HEAD";
+    bool is_change = wanted->kind == ROUTE_CHANGE;
+    const char *allowed = is_change ? "POST" : "GET, HEAD";
     if (evhttp_request_get_command(request) &
-        (wanted->is_change ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))
+        (is_change ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))
         return true;
     reply_add_header(request, "Allow", allowed);
     REFUSE(request, HTTP_BADMETHOD, "bad_method", "%s takes only %s", wanted->path, allowed);
     return false;
 }
 
-static bool has_token(const server *self, struct evhttp_request *request)
+static bool has_token(const server *self, const route *wanted, struct evhttp_request *request)
 {
     const char *authorization = request_header(request, "Authorization");
     if (authorization && token_is_in(&self->token, authorization))
         return true;
+    const char *lack = wanted->kind == ROUTE_CHANGE
+                           ? "a change needs \"Authorization: Bearer TOKEN\""
+                           : "a user's own jobs need \"Authorization: Bearer TOKEN\"";
     reply_add_header(request, "WWW-Authenticate", "Bearer realm=\"vramlet\"");
     REFUSE(request, HTTP_UNAUTHORIZED, "unauthorized", "%s; the server's token is in %s",
-           authorization ? "the token is wrong" : "a change needs \"Authorization: Bearer TOKEN\"",
+           authorization ? "the token is wrong" : lack,
            self->token.path[0] ? self->token.path : "its VRAMLET_TOKEN");
     return false;
 }
@@ -133,7 +150,8 @@ void route_request(struct evhttp_request *request, void *context)
     for (const route *each = routes; path && each < routes + COUNT_OF(routes); each++) {
         if (strcmp(path, each->path) != 0)
             continue;
-        if (has_method(each, request) && (!each->is_change || has_token(self, request)))
+        if (has_method(each, request) &&
+            (each->kind == ROUTE_PUBLIC || has_token(self, each, request)))
             each->answer(self, request);
         return;
     }

@@ -73,13 +73,19 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
         history_add(&self->history, self->snapshot.report);
 }
 
+static void answer_waiting_requests(server *self)
+{
+    changes_finish(self);
+    actions_finish(self);
+    jobs_reader_stop(&self->jobs);
+}
+
 static void on_signal(evutil_socket_t number, short what, void *context)
 {
     (void)number;
     (void)what;
     server *self = context;
-    changes_finish(self);
-    actions_finish(self);
+    answer_waiting_requests(self);
     event_base_loopexit(self->events, &(struct timeval){.tv_usec = FAREWELL_MICROSECONDS});
 }
 
@@ -126,8 +132,7 @@ static vrl_status run_events(server *self, const address *where)
         works = event_base_dispatch(self->events) == 0;
     }
     vrl_status status = works ? VRL_OK : FAIL_ERRNO("cannot wait for requests");
-    changes_finish(self);
-    actions_finish(self);
+    answer_waiting_requests(self);
     for (size_t i = 0; i < COUNT_OF(sources); i++)
         if (sources[i])
             event_free(sources[i]);

@@ -1,4 +1,4 @@
-/* The state of `vramlet serve`. It has one thread, and no request makes that thread wait. */
+/* The state of `vramlet serve`. One thread answers, and no request makes that thread wait. */
 #ifndef VRL_CLI_SERVE_SERVER_H
 #define VRL_CLI_SERVE_SERVER_H
 
@@ -6,6 +6,7 @@
 #include "serve/connections.h"
 #include "serve/history.h"
 #include "serve/host_check.h"
+#include "serve/jobs.h"
 #include "serve/metrics.h"
 #include "serve/snapshot.h"
 #include "serve/token.h"
@@ -20,6 +21,7 @@ typedef struct server {
     snapshot snapshot;
     history history;
     metrics metrics;
+    jobs_reader jobs;
     struct change *changes;                  /* those that wait for holders */
     struct action *actions[MAX_JOB_ACTIONS]; /* NULL where none runs */
 } server;

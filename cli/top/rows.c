@@ -1,6 +1,7 @@
 #include "top/rows.h"
 
 #include "json.h"
+#include "own_jobs.h"
 #include "report.h"
 
 #include "base/arith.h"
@@ -75,7 +76,8 @@ static bool has_job(const rows *self, const row *wanted)
 
 static bool add_rows(rows *self, const json_t *entries, row like)
 {
-    for (size_t i = 0; i < json_array_size(entries); i++) {
+    size_t most = like.kind == ROW_SUBMITTED ? SUBMITTED_SHOWN : SIZE_MAX;
+    for (size_t i = 0; i < min_u64(json_array_size(entries), most); i++) {
         row next = like;
         next.entry = json_array_get(entries, i);
         next.root = like.depth ? like.root : next.entry;
@@ -106,11 +108,19 @@ bool rows_fill(rows *self, const json_t *report)
         for (; like.kind < COUNT_OF(lists) && is_whole; like.kind++)
             is_whole = add_rows(self, json_object_get(device, lists[like.kind]), like);
     }
+    const json_t *submitted = json_object_get(report, "submitted");
+    self->submitted_count = json_array_size(submitted);
+    is_whole =
+        is_whole && add_rows(self, submitted, (row){.kind = ROW_SUBMITTED, .device_label = "-"});
     if (self->all.count)
         qsort_r(self->all.items, self->all.count, sizeof(row), compare_rows, self);
+    bool is_found = false; /* a waiter may have moved to another card */
     for (size_t i = 0; i < self->all.count; i++)
-        if (self->all.items[i].id == was.id && self->all.items[i].device == was.device)
+        if (self->all.items[i].id == was.id &&
+            (!is_found || self->all.items[i].device == was.device)) {
             self->selected = i;
+            is_found = true;
+        }
     rows_move_selection(self, 0);
     return is_whole;
 }

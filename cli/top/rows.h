@@ -1,4 +1,5 @@
-/* The report as one sorted list: holders, then waiters, then programs with no lease. */
+/* The report as one sorted list: holders, waiters, programs with no lease, and the first few
+ * submitted jobs. */
 #ifndef VRL_CLI_TOP_ROWS_H
 #define VRL_CLI_TOP_ROWS_H
 
@@ -12,7 +13,8 @@
 typedef enum row_kind {
     ROW_HOLDER,
     ROW_WAITER,
-    ROW_OUTSIDER
+    ROW_OUTSIDER,
+    ROW_SUBMITTED
 } row_kind;
 
 typedef enum sort_key {
@@ -41,6 +43,7 @@ typedef struct row {
 /* Zero it to start; free() `all.items` at the end. */
 typedef struct rows {
     ARRAY(row) all;
+    size_t submitted_count; /* those with no row included */
     sort_key key;
     bool is_reversed;
     size_t selected; /* 0 also when there is none */

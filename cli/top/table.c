@@ -1,6 +1,7 @@
 #include "top/table.h"
 
 #include "json.h"
+#include "own_jobs.h"
 #include "top/screen_line.h"
 
 #include "base/arith.h"
@@ -41,7 +42,8 @@ typedef struct layout {
 
 static bool has_notes(const row *each)
 {
-    return json_array_size(json_object_get(each->entry, "notes")) > 0;
+    return json_array_size(json_object_get(each->entry, "notes")) > 0 ||
+           each->kind == ROW_SUBMITTED;
 }
 
 static layout lay_out(const table *self, int lines)
@@ -97,13 +99,17 @@ static void write_notes(screen_line *line, const json_t *entry)
         line_write(line, style_of(i == 0 && report_is_troubled(entry) ? ROLE_WARNING : ROLE_FAINT),
                    "%s%s", json_string_value(json_array_get(notes, i)),
                    i + 1 < json_array_size(notes) ? "; " : "");
+    if (*text_of(entry, "reason"))
+        line_write(line, style_of(ROLE_FAINT), "%s; ", text_of(entry, "reason"));
+    if (is_set(entry, "submitted")) /* those of a sweep differ only in this */
+        line_write(line, style_of(ROLE_FAINT), "$ %s", COMMAND_LINE(entry));
 }
 
 /* Its letter in the bar, and a sign of trouble. */
 static void write_marks(screen_line *line, const table *self, const row *each)
 {
     unsigned letter = report_history_letter(self->history, each->entry);
-    if (each->kind == ROW_WAITER || each->depth)
+    if (each->kind == ROW_WAITER || each->kind == ROW_SUBMITTED || each->depth)
         line_write(line, A_NORMAL, " ");
     else if (each->kind == ROW_HOLDER && letter < LETTERS)
         line_write(line, style_of(ROLE_FIRST_HOLDER + letter) | A_BOLD, "%c", 'A' + (int)letter);
@@ -120,6 +126,13 @@ static color_role color_of_state(const json_t *entry)
     return report_is_in_state(entry, VRL_LEASE_RUNNING) ? ROLE_PLAIN : ROLE_WAITING;
 }
 
+static const char *state_of(const row *each, char out[STATE_LABEL_BYTES])
+{
+    if (each->kind == ROW_OUTSIDER)
+        return "no lease";
+    return each->kind == ROW_SUBMITTED ? "submitted" : report_state_label(each->entry, out);
+}
+
 static void draw_row(const table *self, const layout *shape, const row *each, int y)
 {
     const json_t *entry = each->entry;
@@ -130,11 +143,13 @@ static void draw_row(const table *self, const layout *shape, const row *each, in
     const char *cells[COLUMN_COUNT] = {
         each->device_label,
         text_of(entry, "user"),
-        is_outsider ? "no lease" : STATE_LABEL(entry),
+        state_of(each, (char[STATE_LABEL_BYTES]){0}),
         SIZE_OR_DASH(entry, "budget_bytes"),
         SIZE_OR_DASH(entry, is_outsider ? "used_bytes" : "held_bytes"),
         SIZE_OR_DASH(entry, "live_bytes"),
-        has_number(entry, "start_time") ? DURATION_TEXT(report_age_ns(entry)) : "-"};
+        has_number(entry, "start_time") || each->kind == ROW_SUBMITTED
+            ? DURATION_TEXT(report_age_ns(entry))
+            : "-"};
     screen_line line = line_at(y);
     line.base = each == rows_selected(self->rows) ? A_REVERSE : A_NORMAL;
     write_marks(&line, self, each);
@@ -158,6 +173,7 @@ int table_draw(table *self, int y, int height)
 {
     int end = y + height;
     layout shape = lay_out(self, height - 1);
+    self->shows_all_notes = shape.has_notes_below || shape.has_notes_beside;
     draw_titles(&shape, y++);
     scroll_to_selection(self, (size_t)(height - 1));
     for (size_t i = self->first; i < self->rows->all.count && y < end; i++) {
@@ -168,6 +184,13 @@ int table_draw(table *self, int y, int height)
             line.x = MARKS_WIDTH + 2 + 2 * (int)each->depth;
             write_notes(&line, each->entry);
         }
+    }
+    if (self->rows->submitted_count > SUBMITTED_SHOWN && y < end) {
+        screen_line line = line_at(y++);
+        line.x = MARKS_WIDTH;
+        line_write(&line, style_of(ROLE_FAINT),
+                   "and %zu more submitted; vramlet status --json lists them all",
+                   self->rows->submitted_count - SUBMITTED_SHOWN);
     }
     return y;
 }
@@ -181,8 +204,19 @@ void table_draw_details(const table *self, int y)
     char place[48];
     snprintf(place, sizeof place, " %zu/%zu", self->rows->selected + 1, self->rows->all.count);
     line_write_right(&line, style_of(ROLE_FAINT), place);
+    if (selected->kind == ROW_SUBMITTED) {
+        line_write(&line, A_NORMAL, "id %" PRIu64 "  ", selected->id);
+        write_notes(&line, selected->entry);
+        return;
+    }
     if (selected->kind != ROW_OUTSIDER)
         line_write(&line, A_NORMAL, "id %" PRIu64 ", ", selected->id);
     line_write(&line, A_NORMAL, "PID %" PRIu64 "  ", number_of(selected->entry, "pid"));
-    write_notes(&line, selected->entry);
+    const char *command = COMMAND_LINE(selected->entry);
+    if (has_notes(selected) && !(*command && self->shows_all_notes)) {
+        write_notes(&line, selected->entry);
+        line.x += 2;
+    }
+    if (*command)
+        line_write(&line, A_NORMAL, "$ %s", command);
 }

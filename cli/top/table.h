@@ -8,8 +8,9 @@
 typedef struct table {
     const rows *rows;
     const report_history *history;
-    int device_width; /* 0 hides that column */
-    size_t first;     /* the row at its top, which follows the selection */
+    int device_width;     /* 0 hides that column */
+    bool shows_all_notes; /* as it was last drawn */
+    size_t first;         /* the row at its top, which follows the selection */
 } table;
 
 /* From line `y`, in at most `height` lines. Returns the line after its last. */

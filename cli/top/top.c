@@ -2,6 +2,7 @@
 #include "cli.h"
 #include "job_action.h"
 #include "json.h"
+#include "own_jobs.h"
 #include "top/screen_line.h"
 #include "top/view.h"
 
@@ -55,6 +56,7 @@ static vrl_status read_report(top *self)
     json_t *report;
     vrl_status status = report_watch(self->selector, &report);
     if (status == VRL_OK) {
+        own_jobs_add_to(report, self->selector);
         report_sort_by_index(report);
         report_history_add(&shown->history, shown->report, report);
         status = rows_fill(&shown->rows, report) ? VRL_OK : FAIL_HOST_OOM();
@@ -74,7 +76,8 @@ static const row *find_target(top *self, job_verb verb)
         SHOW_MESSAGE(self, "There is nothing to %s.", name);
     else if (selected->kind == ROW_OUTSIDER)
         SHOW_MESSAGE(self, "It has no lease, so vramlet cannot %s it.", name);
-    else if (geteuid() != 0 && number_of(selected->entry, "uid") != geteuid())
+    else if (selected->kind != ROW_SUBMITTED && geteuid() != 0 &&
+             number_of(selected->entry, "uid") != geteuid())
         SHOW_MESSAGE(self, "Only its owner or root may %s it, and it belongs to %s.", name,
                      text_of(selected->entry, "user"));
     else if (self->action_count == MAX_JOB_ACTIONS)

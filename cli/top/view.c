@@ -13,6 +13,7 @@
 #define MIN_COLUMNS 40
 #define MIN_LINES 8
 #define FOOT_LINES 2
+#define SORT_TEXT_COLUMNS 18
 #define CLOCK_TEXT(when) clock_text((when), (char[16]){0})
 
 static const char *clock_text(time_t when, char out[16])
@@ -33,8 +34,11 @@ static void draw_title(const view *self)
     size_t paused = rows_count_of(&self->rows, ROW_HOLDER, "paused");
     if (paused)
         line_write(&line, A_NORMAL, ", %zu paused", paused);
-    line_write(&line, style_of(ROLE_FAINT), "  sorted by %s%s", sort_key_name(self->rows.key),
-               self->rows.is_reversed ? ", reversed" : "");
+    if (self->rows.submitted_count)
+        line_write(&line, A_NORMAL, ", %zu submitted", self->rows.submitted_count);
+    line_write(&line, style_of(ROLE_FAINT), "  %sby %s%s",
+               line.end - line.x >= SORT_TEXT_COLUMNS ? "sorted " : "",
+               sort_key_name(self->rows.key), self->rows.is_reversed ? ", reversed" : "");
 }
 
 /* Returns the next line. */

@@ -195,6 +195,7 @@ def test_run_creates_no_context(gpu):
 
 def test_the_json_has_its_fields(machine):
     job = machine.hold("10G", "--gpu", "host:24000M", "--name", "a", "--service", "--priority", 3)
+    until(lambda: machine.lease()["command"])
     report = json.loads(machine.call("status", "--json").stdout)
     (lease,) = report["devices"][0].pop("leases")
     assert report == {
@@ -222,6 +223,7 @@ def test_the_json_has_its_fields(machine):
             }
         ],
         "faults": [],
+        "submitted": [],
     }
     assert str(lease.pop("id")) == machine.environment_of(job)["VRAMLET_LEASE_ID"]
     assert abs(lease["start_time"] - time.time()) < 60
@@ -253,6 +255,7 @@ def test_the_json_has_its_fields(machine):
         "switches": None,
         "cards": ["host:24000M"],
         "cards_needed": 1,
+        "command": ["sh", "-c", "echo $$; exec cat"],
         "obstacle_elsewhere": False,
         "notes": ["service", "priority 3"],
         **dict.fromkeys(("underused", "elastic", "overdue", "parkable", "waking"), False),

@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT, until
 from no_size import start
 from parking import entry
-from viewers import Server
+from viewers import TOKEN, Server
 
 TYPES = {
     **{dict: {"object"}, list: {"array"}, str: {"string"}, bool: {"boolean"}},
@@ -78,8 +78,10 @@ def test_every_answer_is_as_described_and_every_schema_is_met(served, gpu):
     gpu.hold("1G", "--name", "plain"), gpu.client(), start(gpu, "job"), gpu.enqueue("13G")
     until(lambda: "expert_cache" in server.ask("/v1/history").text)
     until(lambda: server.device()["queue"] and server.device()["leases"][0]["cache_hit_rate"])
+    until(lambda: server.jobs().json["listed"])
     for path in (path for path in paths if "get" in paths[path]):
-        assert description.check_answer(path, "get", server.ask(path)) == "200"
+        answer = server.ask(path, Authorization=f"Bearer {TOKEN}")
+        assert description.check_answer(path, "get", answer) == "200"
         assert description.check_answer(path, "get", server.ask(path, Host="x.example")) == "403"
     assert description.check_answer("/v1/history", "get", server.ask("/v1/history?last=0")) == "400"
 
@@ -103,7 +105,7 @@ def test_every_answer_is_as_described_and_every_schema_is_met(served, gpu):
     description.check(job, {"$ref": "#/components/schemas/Target"})
     for verb, body, code in (
         *(("park", job, "200"), ("wake", job | {"timeout_seconds": 0}, "202")),
-        *(("cancel", {"id": 1}, "404"), ("park", {"id": entry(gpu, "plain")["id"]}, "409")),
+        *(("wake", {"id": 1}, "404"), ("park", {"id": entry(gpu, "plain")["id"]}, "409")),
         ("cancel", {}, "400"),
     ):
         assert description.check_answer(f"/v1/{verb}", "post", server.act(verb, body)) == code

@@ -1,6 +1,7 @@
 """The dashboard, in Chromium, beside real jobs."""
 
 import re
+import signal
 
 import pytest
 
@@ -105,6 +106,34 @@ def test_turns_read_the_same_in_every_view(gpu, browser):
     assert (browser.text(".waiting"), browser.text(".asked")) == ("1", "1 paused")
     for text in browser.text(), top(gpu).showing("2 leases, 0 waiting, 1 paused  sorted"):
         assert "has the turn" in text and "paused: for its turn, after first" in text
+    browser.showing(r"first\s+has the turn\s+second\s+paused", ".lanes")
+    ends = browser.each(".lanes rect:last-of-type", "[each.dataset.turn, each.getBBox().height]")
+    assert ends == [["turn", 10], ["paused", 2]]
+
+
+def test_the_token_brings_buttons_that_park_wake_and_cancel(gpu, browser):
+    bystander, job = gpu.hold("1G", "--name", "plain"), loaded(gpu)
+    browser.open(Server(gpu).url)
+    browser.unlock("not-the-token")
+    browser.showing("The token is wrong", "#access")
+    assert browser.each(".actions button") == []
+    browser.unlock()
+    browser.showing("^Cancel\nPark\nCancel$", ".actions button")
+    for verb, said, state in ("Park", "Parked job", "parked"), ("Wake", "Woke job", "running"):
+        browser.click(f"[aria-label='{verb} job']")
+        browser.showing(said, "#outcome")
+        assert entry(gpu)["state"] == state
+
+    browser.click("[aria-label='Cancel plain']")
+    browser.showing(r"Cancel plain\?", "dialog")
+    browser.press("Enter")  # which keeps it
+    browser.click("[aria-label='Cancel job']")
+    browser.click("dialog .danger")
+    browser.showing("Cancelled job", "#outcome")
+    assert (job.wait(), bystander.poll()) == (-signal.SIGTERM, None)
+    browser.showing(r"job[\s\S]*cancelled", ".recent")
+    browser.click("#access button")
+    until(lambda: not browser.each(".actions button, .recent, .task code"))
 
 
 def test_keep_free_works_by_keyboard_alone(small, browser):
@@ -157,7 +186,7 @@ def test_text_is_readable_in_both_schemes_and_controls_have_names(host, browser,
     nodes = browser.call("Accessibility.getFullAXTree")["nodes"]
     roles = ("button", "textbox", "combobox", "image", "link")
     names = [each["name"]["value"] for each in nodes if each["role"]["value"] in roles]
-    assert (len(names), all(names)) == (9, True)
+    assert (len(names), all(names)) == (10, True)
 
 
 def test_it_says_when_the_server_is_gone_and_recovers(host, browser):

@@ -35,7 +35,14 @@ def test_the_status_is_the_commands(gpu):
     gpu.client("2G", "--name", ODD_NAME)
     gpu.enqueue("13G")
     server = Server(gpu)
-    until(lambda: server.ask("/v1/status").text == gpu.call("status", "--json").stdout)
+
+    def without_the_history():
+        def keep_public(fields):
+            return {name: each for name, each in fields if name not in ("command", "submitted")}
+
+        return json.loads(gpu.call("status", "--json").stdout, object_pairs_hook=keep_public)
+
+    until(lambda: server.ask("/v1/status").json == without_the_history())
     assert server.device()["leases"][0]["task"] == ODD_NAME
     head = server.ask("/v1/status", "HEAD")
     assert (head.code, head.text, int(head.headers["Content-Length"]) > 1000) == (200, "", True)

@@ -16,40 +16,33 @@ function outcomeText(answer) {
 
 function wireKeepFree(panel) {
   const form = panel.find("form");
-  const {size, token} = form.elements;
+  const {size} = form.elements;
   const output = form.querySelector("output");
   let latest = 0;
-  const tell = (text, hasFailed, culprit) => {
-    output.textContent = text;
-    output.classList.toggle("failed", hasFailed);
-    culprit?.focus();
-  };
   const send = async (reserve_mib) => {
     const turn = ++latest;
-    const secret = token.value.trim();
-    if (/[^!-~]/.test(secret))
-      return tell("A token has only ASCII characters, and no blank.", true, token);
-    tell("Waiting for the holders…", false);
+    tell(output, "Waiting for the holders…", false);
     try {
-      const headers = secret ? {Authorization: `Bearer ${secret}`} : {};
-      const body = JSON.stringify({reserve_mib, gpu: panel.device.uuid});
-      const response = await fetch("v1/vram", {method: "POST", headers, body});
-      const answer = await response.json();
+      const {code, ok, answer} = await post("v1/vram", {reserve_mib, gpu: panel.device.uuid});
       if (turn !== latest) return;
-      if (response.ok) return tell(outcomeText(answer), answer.missing_bytes > 0);
-      const verdict = response.status < 500 ? "Nothing was changed" : "The server failed";
-      const culprit = response.status === 401 ? token : size;
-      tell(`${verdict}: ${visible(answer.error.message)}.`, true, culprit);
+      if (ok) return tell(output, outcomeText(answer), answer.missing_bytes > 0);
+      const verdict = code < 500 ? "Nothing was changed" : "The server failed";
+      tell(output, `${verdict}: ${visible(answer.error.message)}.`, true);
+      if (code === 401)
+        askForToken(() => send(reserve_mib));
+      else
+        size.focus();
     } catch {
-      tell("The server did not answer, so the setting may or may not have been made.", true);
+      tell(
+        output, "The server did not answer, so the setting may or may not have been made.", true);
     }
   };
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     if (/^(\d{1,6}\.?\d*|\.\d+)$/.test(size.value.trim()))
-      send(Math.ceil(size.value * 1024));
-    else
-      tell("The size must be a number of GiB, such as 8 or 1.5.", true, size);
+      return send(Math.ceil(size.value * 1024));
+    tell(output, "The size must be a number of GiB, such as 8 or 1.5.", true);
+    size.focus();
   });
   panel.find(".restore").addEventListener("click", () => send(null));
 }

@@ -1,6 +1,9 @@
 // A panel for each device.
 const panels = new Map(); // by UUID
 
+const titleOf = (device) =>
+  (device.index === null ? "" : `#${device.index} `) + visible(device.name || device.uuid);
+
 function makePanel(device) {
   const root = document.getElementById("device").content.firstElementChild.cloneNode(true);
   const panel = {
@@ -12,7 +15,6 @@ function makePanel(device) {
   };
   const seconds = [60, 180].find((span) => samples.length <= span) ?? 600;
   panel.find(".span").value = seconds;
-  root.setAttribute("aria-label", visible(device.name || device.uuid));
   wireTimeline(panel);
   wireKeepFree(panel);
   return panel;
@@ -28,7 +30,7 @@ function drawPanel(panel) {
   const waits = [asked && `for ${sizeText(asked)}`, paused && `${paused} paused`];
   const choice = /^host:\w+$/.test(device.uuid) ? `--gpu ${device.uuid} ` : "";
   const texts = {
-    ".name": visible(device.name || device.uuid),
+    ".name": titleOf(device),
     ".uuid": device.name ? `${visible(device.uuid)} · ${size}` : size,
     ".reserved": sizeText(device.reserved_bytes),
     ".capacity": `of ${sizeText(device.capacity_bytes)}`,
@@ -43,6 +45,7 @@ function drawPanel(panel) {
     ".nobody code": `vramlet run ${choice}--vram 25% -- sleep 60`,
   };
   for (const [selector, text] of Object.entries(texts)) setText(panel.find(selector), text);
+  panel.root.setAttribute("aria-label", titleOf(device));
   drawTimeline(panel);
   drawTables(panel);
 }
@@ -54,7 +57,7 @@ function drawDevices({devices, faults}) {
     panel.root.remove();
     panels.delete(uuid);
   }
-  for (const device of devices) {
+  for (const device of devices.toSorted((a, b) => (a.index ?? 1e9) - (b.index ?? 1e9))) {
     if (!panels.has(device.uuid)) {
       panels.set(device.uuid, makePanel(device));
       document.getElementById("devices").append(panels.get(device.uuid).root);

@@ -4,6 +4,7 @@ const PATIENCE_MS = 10000;
 const HISTORY_SAMPLES = 600;
 
 let samples = [];
+let latestStatus = null;
 
 async function get(path) {
   const response = await fetch(path, {signal: AbortSignal.timeout(PATIENCE_MS)}).catch(() => {
@@ -22,12 +23,17 @@ async function updateSamples() {
                         [...samples, ...recent.slice(joint + 1)].slice(-HISTORY_SAMPLES);
 }
 
+function drawAll() {
+  if (latestStatus) drawDevices(latestStatus);
+  drawOwnJobs();
+}
+
 async function poll() {
   let failure = null;
   try {
     if (!document.hidden) {
-      const [status] = await Promise.all([get("v1/status"), updateSamples()]);
-      drawDevices(status);
+      [latestStatus] = await Promise.all([get("v1/status"), updateSamples(), updateOwnJobs()]);
+      drawAll();
     }
   } catch (error) {
     failure = error;

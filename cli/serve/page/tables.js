@@ -8,23 +8,28 @@ function taskCell(entry, band) {
   const number = entry.id ? `id\u00a0${entry.id}` : `PID\u00a0${entry.pid}`;
   const details = html("small", {}, ...notes.flatMap((note) => [note, " · "]), number);
   const mark = band === undefined ? "" : swatch(band);
-  return html("td", {class: "task"}, mark, nameOf(entry.task), details);
+  const line = entry.command_line ?? commandOf(entry.id);
+  const command = line ? html("code", {title: visible(line)}, nameOf(line)) : "";
+  return html("td", {class: "task"}, mark, nameOf(entry.task), details, command);
 }
 
+const stateCell = (state) => html(
+  "td", {class: "state-cell"},
+  html("span", {class: "state", "data-state": state}, state.replaceAll("_", " ")));
+
+const numberCells = (figures) => Object.entries(figures).map(
+  ([title, text]) => html("td", {class: "number", "data-title": title}, text));
+
 function row(entry, band, figures, attributes = {}) {
-  const state =
-    html("span", {class: "state", "data-state": entry.state}, entry.state.replaceAll("_", " "));
-  const cells = Object.entries(figures).map(
-    ([title, text]) => html("td", {class: "number", "data-title": title}, text));
   return html(
-    "tr", attributes, taskCell(entry, band), html("td", {}, nameOf(entry.user)),
-    html("td", {}, state), ...cells);
+    "tr", attributes, taskCell(entry, band), html("td", {class: "user"}, nameOf(entry.user)),
+    stateCell(entry.state), ...numberCells(figures), actionCell(entry));
 }
 
 // By the server's clock, which need not be ours.
-function ageText(entry) {
+function ageText(unixSeconds) {
   const nowMs = samples.at(-1)?.time_ms ?? Date.now();
-  return entry.start_time ? durationText(Math.max(nowMs / 1000 - entry.start_time, 0)) : "–";
+  return unixSeconds ? durationText(Math.max(nowMs / 1000 - unixSeconds, 0)) : "–";
 }
 
 function leaseRows(entry, band) {
@@ -32,21 +37,22 @@ function leaseRows(entry, band) {
     Promised: sizeText(entry.budget_bytes),
     Held: sizeText(entry.held_bytes),
     Live: sizeText(entry.live_bytes),
-    Time: ageText(entry)
+    Time: ageText(entry.start_time)
   };
   const own = row(entry, band, figures, band === undefined ? {class: "nested"} : {});
   return [own, ...(entry.nested ?? []).flatMap((inner) => leaseRows(inner))];
 }
 
 function waiterRow(entry, index) {
-  const size = sizeText(entry.budget_bytes);
-  return row(entry, undefined, {Place: `${index + 1}`, "Asks for": size, Waited: ageText(entry)});
+  const [size, age] = [sizeText(entry.budget_bytes), ageText(entry.start_time)];
+  return row(entry, undefined, {Place: `${index + 1}`, "Asks for": size, Waited: age});
 }
 
-function fillTable(section, rows) {
+function fillTable(section, rows, count = rows.length) {
   section.hidden = rows.length === 0;
-  const rest = rows.splice(MOST_ROWS).length;
-  const remark = html("td", {class: "task"}, `${rest} more; vramlet status lists them all`);
+  rows.splice(MOST_ROWS);
+  const rest = count - rows.length;
+  const remark = html("td", {class: "task"}, `${rest} more; vramlet status --json lists them all`);
   if (rest) rows.push(html("tr", {class: "rest"}, remark));
   setChildren(section.querySelector("tbody"), rows);
 }

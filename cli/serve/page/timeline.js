@@ -42,20 +42,19 @@ function outline(steps, low, high) {
   return runs.map((run) => `M${run[0].left} ${run[0][low]}${there(run)}${back(run)}Z`).join("");
 }
 
-function drawBands(panel, points, x, y) {
+function drawBands(panel, points, y) {
   const bands = new Map();
-  points.forEach((point, index) => {
-    const before = points[index - 1]?.time_ms;
-    const left = x(point.time_ms - before < GAP_MS ? before : point.time_ms - POLL_MS);
+  for (const point of points) {
+    const {left, x: right} = point;
     let below = 0;
     for (const each of bandsAt(panel, point)) {
       if (!bands.has(each.id)) bands.set(each.id, {band: each.band, steps: []});
       const held = y(below + Math.min(each.held_bytes ?? 0, each.reserved_bytes));
       const top = y(below + each.reserved_bytes);
-      bands.get(each.id).steps.push({left, right: x(point.time_ms), base: y(below), held, top});
+      bands.get(each.id).steps.push({left, right, base: y(below), held, top});
       below += each.reserved_bytes;
     }
-  });
+  }
   return [...bands.values()].map(({band, steps}) => {
     const promised = svg("path", {class: "pale", d: outline(steps, "base", "top")});
     const held = svg("path", {d: outline(steps, "base", "held")});
@@ -115,16 +114,20 @@ function drawTimeline(panel) {
     ({time_ms, devices}) =>
       devices.filter((each) => each.uuid === device.uuid).map((each) => ({time_ms, ...each})));
   dealColours(panel, all);
-  panel.points = all.filter((point) => point.time_ms > endMs - spanMs)
-                   .map((point) => ({...point, x: x(point.time_ms)}));
+  panel.points = all.filter((point) => point.time_ms > endMs - spanMs).map((point, index, shown) => {
+    const before = shown[index - 1]?.time_ms;
+    const left = x(point.time_ms - before < GAP_MS ? before : point.time_ms - POLL_MS);
+    return {...point, left, x: x(point.time_ms)};
+  });
 
   const {under, over} = drawAxes(device, spanMs, box, y);
   const chosen = panel.points.find((point) => point.time_ms === panel.chosenMs);
   if (chosen)
     over.push(
       svg("line", {class: "cursor", x1: chosen.x, x2: chosen.x, y1: box.top, y2: box.bottom}));
-  chart.replaceChildren(...under, ...drawBands(panel, panel.points, x, y), ...over);
+  chart.replaceChildren(...under, ...drawBands(panel, panel.points, y), ...over);
   drawLegend(panel, chosen ?? panel.points.at(-1), Boolean(chosen));
+  drawTurns(panel, chosen);
 }
 
 function wireTimeline(panel) {
@@ -135,9 +138,11 @@ function wireTimeline(panel) {
   };
   const point = (event) => choose(
     panel.points.find((each) => each.x >= event.clientX - chart.getBoundingClientRect().left));
-  chart.addEventListener("pointermove", point);
-  chart.addEventListener("pointerdown", point);
-  chart.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && choose(null));
+  for (const area of [chart, panel.find(".lanes")]) {
+    area.addEventListener("pointermove", point);
+    area.addEventListener("pointerdown", point);
+    area.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && choose(null));
+  }
   chart.addEventListener("blur", () => choose(null));
   chart.addEventListener("keydown", (event) => {
     const found = panel.points.findIndex((each) => each.time_ms === panel.chosenMs);
