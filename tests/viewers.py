@@ -222,7 +222,9 @@ class Browser:
     def click(self, selector):
         """With the mouse, once it is there and nothing covers it."""
         middle = "(({x, y, width, height}) => [x + width / 2, y + height / 2])"
-        place = f"(each.scrollIntoView({{block: 'center'}}), {middle}(each.getBoundingClientRect()))"
+        place = (
+            f"(each.scrollIntoView({{block: 'center'}}), {middle}(each.getBoundingClientRect()))"
+        )
         ((x, y),) = until(lambda: self.each(selector, place))
         for kind in "mousePressed", "mouseReleased":
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)

@@ -38,20 +38,23 @@ static const char *turn_state_of(const json_t *lease)
     return report_is_in_state(lease, VRL_LEASE_PARKED) ? "parked" : "running";
 }
 
-/* Apart from the largest holders, since a paused job holds little. */
+/* Apart from the largest holders, since a paused job holds little. Those that have the turn always
+ * get a place. */
 static json_t *sample_turns(const json_t *leases)
 {
+    uint64_t other_places = NAMED_TURNS;
+    for (size_t i = 0; i < json_array_size(leases); i++)
+        other_places = sub_or_zero(other_places, is_set(json_array_get(leases, i), "has_turn"));
     json_t *turns = json_array();
-    for (int with_turn = 1; with_turn >= 0; with_turn--) {
-        for (size_t i = 0; i < json_array_size(leases) && json_array_size(turns) < NAMED_TURNS;
-             i++) {
-            const json_t *lease = json_array_get(leases, i);
-            if (is_set(lease, "no_size") && is_set(lease, "has_turn") == with_turn)
-                json_array_append_new(turns,
-                                      json_pack("{sO sO ss}", "id", json_object_get(lease, "id"),
-                                                "task", json_object_get(lease, "task"), "state",
-                                                turn_state_of(lease)));
-        }
+    for (size_t i = 0; i < json_array_size(leases) && json_array_size(turns) < NAMED_TURNS; i++) {
+        const json_t *lease = json_array_get(leases, i);
+        bool has_turn = is_set(lease, "has_turn");
+        if (!is_set(lease, "no_size") || (!has_turn && !other_places))
+            continue;
+        other_places -= !has_turn;
+        json_array_append_new(turns, json_pack("{sO sO ss}", "id", json_object_get(lease, "id"),
+                                               "task", json_object_get(lease, "task"), "state",
+                                               turn_state_of(lease)));
     }
     return turns;
 }

@@ -38,12 +38,12 @@ typedef struct layout {
     int widths[COLUMN_COUNT]; /* 0 for one that is hidden */
     bool has_notes_beside;
     bool has_notes_below;
+    bool has_submitted_notes_below; /* they are the first to go */
 } layout;
 
 static bool has_notes(const row *each)
 {
-    return json_array_size(json_object_get(each->entry, "notes")) > 0 ||
-           each->kind == ROW_SUBMITTED;
+    return json_array_size(json_object_get(each->entry, "notes")) > 0;
 }
 
 static layout lay_out(const table *self, int lines)
@@ -62,9 +62,11 @@ static layout lay_out(const table *self, int lines)
     if (out.has_notes_beside)
         out.task_width = TASK_WIDTH_BESIDE_NOTES;
     size_t needed = self->rows->all.count;
+    size_t submitted = rows_count_of(self->rows, ROW_SUBMITTED, NULL);
     for (size_t i = 0; i < self->rows->all.count; i++)
         needed += has_notes(&self->rows->all.items[i]);
     out.has_notes_below = !out.has_notes_beside && needed <= (size_t)lines;
+    out.has_submitted_notes_below = out.has_notes_below && needed + submitted < (size_t)lines;
     return out;
 }
 
@@ -179,7 +181,8 @@ int table_draw(table *self, int y, int height)
     for (size_t i = self->first; i < self->rows->all.count && y < end; i++) {
         const row *each = &self->rows->all.items[i];
         draw_row(self, &shape, each, y++);
-        if (shape.has_notes_below && has_notes(each)) {
+        if (each->kind == ROW_SUBMITTED ? shape.has_submitted_notes_below
+                                        : shape.has_notes_below && has_notes(each)) {
             screen_line line = line_at(y++);
             line.x = MARKS_WIDTH + 2 + 2 * (int)each->depth;
             write_notes(&line, each->entry);

@@ -1,8 +1,7 @@
 /* vramlet top: its options, its keys and its loop. */
 #include "cli.h"
-#include "job_action.h"
-#include "json.h"
 #include "own_jobs.h"
+#include "top/actions.h"
 #include "top/screen_line.h"
 #include "top/view.h"
 
@@ -10,7 +9,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-#include <inttypes.h>
 #include <locale.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -19,9 +17,6 @@
 #define MESSAGE_NS (5 * SECOND)
 #define ESCAPE_DELAY_MS 50
 #define CONTROL(letter) ((letter) & 0x1f)
-#define SHOW_MESSAGE(self, ...)                                                                    \
-    (snprintf((self)->view.message, sizeof(self)->view.message, __VA_ARGS__),                      \
-     (self)->message_ns = clock_now_ns())
 
 static const char usage[] =
     "Usage: vramlet top [--gpu ID] [--interval TIME]\n"
@@ -37,18 +32,9 @@ static const char usage[] =
 typedef struct top {
     const char *selector;
     view view;
-    uint64_t message_ns;
-    job_action actions[MAX_JOB_ACTIONS];
-    size_t action_count;
+    actions actions;
     bool is_done;
 } top;
-
-static const struct {
-    const char *doing;
-    const char *done;
-} verb_forms[] = {[VERB_CANCEL] = {"Cancelling", "cancelled"},
-                  [VERB_PARK] = {"Parking", "parked"},
-                  [VERB_WAKE] = {"Waking", "woken"}};
 
 static vrl_status read_report(top *self)
 {
@@ -65,72 +51,6 @@ static vrl_status read_report(top *self)
     }
     text_copy(shown->failure, sizeof shown->failure, status == VRL_OK ? "" : vrl_error_message());
     return status;
-}
-
-/* NULL, with a message, if the user may not do that to the chosen row. */
-static const row *find_target(top *self, job_verb verb)
-{
-    const row *selected = rows_selected(&self->view.rows);
-    const char *name = job_verb_name(verb);
-    if (!selected)
-        SHOW_MESSAGE(self, "There is nothing to %s.", name);
-    else if (selected->kind == ROW_OUTSIDER)
-        SHOW_MESSAGE(self, "It has no lease, so vramlet cannot %s it.", name);
-    else if (selected->kind != ROW_SUBMITTED && geteuid() != 0 &&
-             number_of(selected->entry, "uid") != geteuid())
-        SHOW_MESSAGE(self, "Only its owner or root may %s it, and it belongs to %s.", name,
-                     text_of(selected->entry, "user"));
-    else if (self->action_count == MAX_JOB_ACTIONS)
-        SHOW_MESSAGE(self, "%d commands are under way already; wait for one to end.",
-                     MAX_JOB_ACTIONS);
-    else
-        return selected;
-    return NULL;
-}
-
-static void start_action(top *self, job_verb verb, vrl_lease_id id)
-{
-    if (job_action_start(&self->actions[self->action_count], verb, id) == VRL_OK) {
-        self->action_count++;
-        SHOW_MESSAGE(self, "%s %" PRIu64 "...", verb_forms[verb].doing, id);
-    } else {
-        SHOW_MESSAGE(self, "%s", vrl_error_message());
-    }
-}
-
-/* It does not ask first, since each undoes the other. */
-static void park_or_wake(top *self, job_verb verb)
-{
-    const row *target = find_target(self, verb);
-    if (!target)
-        return;
-    if (target->kind != ROW_HOLDER && !is_set(target->entry, "waking"))
-        SHOW_MESSAGE(self, "It has not started, so there is nothing to %s.", job_verb_name(verb));
-    else if (!is_set(target->entry, "parkable") && !is_set(target->entry, "waking"))
-        SHOW_MESSAGE(self, "Only a job with no size, or one run with --parkable, can be parked.");
-    else
-        start_action(self, verb, target->id);
-}
-
-/* The id is fixed now, since the rows may move before the answer comes. */
-static void ask_to_cancel(top *self)
-{
-    const row *target = find_target(self, VERB_CANCEL);
-    if (!target)
-        return;
-    self->view.cancel_id = target->id;
-    SHOW_MESSAGE(self, "Press y to cancel %" PRIu64 ": %s", target->id,
-                 text_of(target->entry, "task"));
-}
-
-static void handle_answer(top *self, int key)
-{
-    vrl_lease_id id = self->view.cancel_id;
-    self->view.cancel_id = 0;
-    if (key == 'y' || key == 'Y')
-        start_action(self, VERB_CANCEL, id);
-    else
-        SHOW_MESSAGE(self, "Nothing was cancelled.");
 }
 
 static long steps_of(int key, size_t row_count)
@@ -162,13 +82,13 @@ static void handle_key(top *self, int key)
         return;
     self->view.message[0] = '\0';
     if (self->view.cancel_id) {
-        handle_answer(self, key);
+        actions_take_answer(&self->actions, key);
     } else if (key == 'q') {
         self->is_done = true;
     } else if (key == 'c') {
-        ask_to_cancel(self);
+        actions_ask_to_cancel(&self->actions);
     } else if (key == 'p' || key == 'w') {
-        park_or_wake(self, key == 'p' ? VERB_PARK : VERB_WAKE);
+        actions_park_or_wake(&self->actions, key == 'p' ? VERB_PARK : VERB_WAKE);
     } else if (key == 's' || key == 'r') {
         list->key = (list->key + (key == 's')) % SORT_KEY_COUNT;
         list->is_reversed = key == 'r' && !list->is_reversed;
@@ -180,33 +100,16 @@ static void handle_key(top *self, int key)
     }
 }
 
-/* Its messages do not replace a question that is waiting for an answer. */
-static void hear_from(top *self, job_action *action)
-{
-    bool is_asking = self->view.cancel_id;
-    if (job_action_read(action)) {
-        if (!is_asking)
-            SHOW_MESSAGE(self, "%s", job_action_news(action));
-        return;
-    }
-    vrl_status status = job_action_finish(action);
-    if (!is_asking && status != VRL_OK)
-        SHOW_MESSAGE(self, "Not %s: %s", verb_forms[action->verb].done, vrl_error_message());
-    else if (!is_asking && action->verb == VERB_CANCEL)
-        SHOW_MESSAGE(self, "Cancelled %" PRIu64 ".", action->id);
-    *action = self->actions[--self->action_count];
-}
-
 static void wait_for_input(top *self, uint64_t timeout_ns)
 {
     struct pollfd sources[1 + MAX_JOB_ACTIONS] = {{STDIN_FILENO, POLLIN, 0}};
-    for (size_t i = 0; i < self->action_count; i++)
-        sources[1 + i] = (struct pollfd){self->actions[i].fd, POLLIN, 0};
+    for (size_t i = 0; i < self->actions.count; i++)
+        sources[1 + i] = (struct pollfd){self->actions.items[i].fd, POLLIN, 0};
     struct timespec timeout = clock_timespec(timeout_ns);
-    ppoll(sources, 1 + self->action_count, &timeout, NULL);
-    for (size_t i = self->action_count; i > 0; i--)
+    ppoll(sources, 1 + self->actions.count, &timeout, NULL);
+    for (size_t i = self->actions.count; i > 0; i--)
         if (sources[i].revents)
-            hear_from(self, &self->actions[i - 1]);
+            actions_hear_from(&self->actions, &self->actions.items[i - 1]);
     /* Under nohup no signal says that the terminal has gone. */
     self->is_done = sources[0].revents & (POLLHUP | POLLERR | POLLNVAL);
     for (int key; !self->is_done && (key = getch()) != ERR;)
@@ -224,7 +127,7 @@ static void watch(top *self)
             read_report(self);
             due_ns = clock_now_ns() + self->view.interval_ns;
         }
-        if (!self->view.cancel_id && clock_now_ns() - self->message_ns > MESSAGE_NS)
+        if (!self->view.cancel_id && clock_now_ns() - self->view.message_ns > MESSAGE_NS)
             self->view.message[0] = '\0';
     }
 }
@@ -264,6 +167,7 @@ int command_top(int argc, char **argv)
                                             {0}};
     static top self;
     view *shown = &self.view;
+    self.actions.view = shown;
     shown->interval_ns = SECOND;
     shown->table = (table){.rows = &shown->rows, .history = &shown->history};
     for (int option; (option = next_option(argc, argv, options)) != -1;) {

@@ -14,7 +14,8 @@ typedef struct view {
     table table;
     char failure[ERROR_MESSAGE_BYTES]; /* why the report is not fresh, or empty */
     char message[ERROR_MESSAGE_BYTES]; /* an answer to the latest key, or empty */
-    vrl_lease_id cancel_id;            /* if not 0, the message asks whether to cancel this */
+    uint64_t message_ns;
+    vrl_lease_id cancel_id; /* if not 0, the message asks whether to cancel this */
 } view;
 
 void view_draw(view *self);

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import NOBODY, needs_root, until
+from harness import NOBODY, PATIENCE_SECONDS, needs_root, until
 from viewers import ODD_NAME, ODD_NAME_SHOWN, Browser, Server, top
 
 SECRET = "--password=hunter2"
@@ -31,6 +31,11 @@ def submit(machine):
 
 def status(machine, *options, **more):
     return json.loads(machine.call("status", "--json", *options, **more).stdout)
+
+
+def open_history(machine):
+    (path,) = machine.folder.glob("state/**/history.sqlite")
+    return contextlib.closing(sqlite3.connect(path, PATIENCE_SECONDS, isolation_level=None))
 
 
 def start_with_secret(machine):
@@ -62,9 +67,8 @@ def test_only_the_owner_and_the_token_see_a_command_line(host):
 def test_a_locked_history_holds_up_no_other_request_and_a_damaged_one_no_view(host):
     start_with_secret(host)
     server = Server(host)
-    (path,) = host.folder.glob("state/**/history.sqlite")
     with ThreadPoolExecutor() as pool:
-        with contextlib.closing(sqlite3.connect(path)) as database:
+        with open_history(host) as database:
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
             asked = [pool.submit(server.jobs) for _ in range(2)]
             tasks = Path(f"/proc/{server.process.pid}/task")
@@ -72,7 +76,7 @@ def test_a_locked_history_holds_up_no_other_request_and_a_damaged_one_no_view(ho
             assert (server.ask("/healthz").code, asked[0].done()) == (200, False)
         assert [len(each.result().json["listed"]) for each in asked] == [1, 1]
 
-    for each in path.parent.glob("history.sqlite*"):
+    for each in host.folder.glob("state/**/history.sqlite*"):
         each.write_text("damaged" * 1000)
     assert (host.lease()["command"], status(host)["submitted"]) == (None, [])
     assert server.jobs().json["listed"] == []
@@ -88,13 +92,15 @@ def test_a_submitted_job_in_another_devices_queue_is_not_listed_twice(host, subm
 def test_every_view_lists_the_first_submitted_jobs_as_text_and_cancels_them(host, submit):
     odd = ("--name", ODD_NAME, "--", "true", ODD_NAME + "\udcff")
     shown = f"true '{ODD_NAME_SHOWN}\ufffd'"
-    host.call("run", "--vram", "1G", "--name", "gone", "--", f"/{ODD_NAME}")
     assert host.call("run", "--vram", "1G", *odd).returncode == 0
     (first,) = submit("--vram", "1G", "--name", "first", "--", "sleep", 600)
     ids = submit("--vram", "1G", "--after", first, *odd)
     (host.folder / "sweep").write_text("".join(f"echo {number}\n" for number in range(11)))
     ids += submit("--vram", "1G", "--after", first, "--file", host.folder / "sweep")
     until(lambda: host.device()["leases"])
+    with open_history(host) as database:
+        database.execute("UPDATE jobs SET reason = ? WHERE task = ?", ("why" + ODD_NAME, ODD_NAME))
+    reason = "why" + ODD_NAME_SHOWN
 
     def waiting():
         return [job["id"] for job in status(host)["submitted"]]
@@ -102,12 +108,12 @@ def test_every_view_lists_the_first_submitted_jobs_as_text_and_cancels_them(host
     assert waiting() == ids
     table = host.call("status").stdout
     assert [str(each) in table for each in ids] == [True] * 5 + [False] * 7
-    assert f"$ {shown}\n" in table and "and 7 more" in table
+    assert f"$ {shown}\n" in table and f"[{reason}]" in table and "and 7 more" in table
     assert table.replace("\n", "").isprintable()
 
-    terminal = top(host, size=(200, 30))
+    terminal = top(host, size=(240, 30))
     screen = terminal.showing(r"1 lease, 0 waiting, 12 submitted[\s\S]*and 7 more")
-    assert f"until {first} has succeeded; $ {shown}" in screen
+    assert f"{reason}; $ {shown}" in screen and f"until {first} has succeeded; $" in screen
     terminal.press("Down", "Down", "c", "y")
     terminal.showing(f"Cancelled {ids.pop(1)}")
 
@@ -115,8 +121,9 @@ def test_every_view_lists_the_first_submitted_jobs_as_text_and_cancels_them(host
     browser.open(Server(host).url)
     assert "echo" not in browser.text()
     browser.unlock()
-    assert shown in browser.showing(r"11 waiting[\s\S]*6 more", ".submitted")
-    assert shown in browser.text(".recent")
+    browser.showing(r"11 waiting[\s\S]*6 more", ".submitted")
+    for text in browser.text(".submitted"), browser.text(".recent"):
+        assert shown in text and reason in text
     assert browser.value("[document.images.length, document.title]") == [0, "vramlet"]
     browser.click(f"[data-id='{ids.pop(0)}']")
     assert ODD_NAME_SHOWN in browser.text("dialog")

@@ -115,7 +115,7 @@ def test_the_token_brings_buttons_that_park_wake_and_cancel(gpu, browser):
     bystander, job = gpu.hold("1G", "--name", "plain"), loaded(gpu)
     browser.open(Server(gpu).url)
     browser.unlock("not-the-token")
-    browser.showing("The token is wrong", "#access")
+    browser.showing("the token is wrong", "#access")
     assert browser.each(".actions button") == []
     browser.unlock()
     browser.showing("^Cancel\nPark\nCancel$", ".actions button")

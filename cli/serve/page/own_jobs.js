@@ -1,19 +1,25 @@
 // What only the token shows: command lines, submitted jobs that wait, and recent jobs.
 let ownJobs = null; // the answer of v1/jobs, while the token is right
-let isUnlocked = false;
+let session = null; // a new object each time that the page is unlocked
 
+// Apart from the other requests, since the history may be slow to answer.
 async function updateOwnJobs() {
-  if (!isUnlocked) return;
+  const own = session;
+  if (!own || own.isAsking) return;
+  own.isAsking = true;
   const {code, ok, answer} =
     await askWithToken("v1/jobs", {signal: AbortSignal.timeout(PATIENCE_MS)}).catch(() => ({}));
-  if (ok && isUnlocked) ownJobs = answer;
-  if (code === 401) lock(`${visible(answer.error.message)}.`);
+  own.isAsking = false;
+  if (own !== session) return;
+  if (code === 401) return lock(`Not unlocked: ${visible(answer.error.message)}.`);
+  if (ok) ownJobs = answer;
+  drawAll();
 }
 
 function lock(cause) {
-  isUnlocked = false;
-  ownJobs = null;
-  tell(access.querySelector("output"), cause.replace(/^./, (first) => first.toUpperCase()), true);
+  session = ownJobs = null;
+  tell(access.querySelector("output"), cause, true);
+  drawAll();
 }
 
 const commandOf = (id) => ownJobs?.listed.find((each) => each.id === id)?.command_line;
@@ -48,10 +54,9 @@ function drawOwnJobs() {
   fillTable(document.querySelector(".recent"), recent.toReversed().map(recentRow));
 }
 
-access.addEventListener("submit", async () => {
+access.addEventListener("submit", () => {
   if (ownJobs) tokenField.value = "";
-  lock(ownJobs || hasUsableToken() ? "" : "A token has only ASCII characters, and no blank.");
-  isUnlocked = hasUsableToken();
-  await updateOwnJobs();
-  drawAll();
+  lock(ownJobs || hasUsableToken() ? "" : "A token has ASCII characters, and no blank.");
+  session = hasUsableToken() ? {} : null;
+  updateOwnJobs();
 });

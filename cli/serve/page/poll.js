@@ -32,8 +32,9 @@ async function poll() {
   let failure = null;
   try {
     if (!document.hidden) {
-      [latestStatus] = await Promise.all([get("v1/status"), updateSamples(), updateOwnJobs()]);
+      [latestStatus] = await Promise.all([get("v1/status"), updateSamples()]);
       drawAll();
+      updateOwnJobs();
     }
   } catch (error) {
     failure = error;

@@ -33,9 +33,9 @@ function drawTurns(panel, chosen) {
   const lanes = lanesOf(panel.points);
   const hasTurns = lanes.some((lane) => lane.runs.some((run) => run.state !== "running"));
   const latest = lanes.toSorted((a, b) => b.runs.at(-1).right - a.runs.at(-1).right)
-                   .slice(0, hasTurns ? MOST_LANES : 0)
-                   .sort((a, b) => a.runs[0].left - b.runs[0].left || a.id - b.id);
+                   .slice(0, hasTurns ? MOST_LANES : 0);
+  const kept = lanes.filter((lane) => latest.includes(lane));
   const shown = chosen ?? panel.points.at(-1);
   panel.find(".turns").hidden = !hasTurns;
-  setChildren(panel.find(".lanes"), latest.map((lane) => laneItem(panel, lane, shown, chosen)));
+  setChildren(panel.find(".lanes"), kept.map((lane) => laneItem(panel, lane, shown, chosen)));
 }
