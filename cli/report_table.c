@@ -183,7 +183,7 @@ static void print_row(table *self, const row *each)
 
 static void print_heading(wrap *lines, const json_t *device)
 {
-    wrap_begin(lines, 0, 2 * MARGIN);
+    wrap_begin(lines, 0, MARGIN + GAP);
     if (has_number(device, "index"))
         put(lines, wrap_phrase, "#%" PRIu64 " ", number_of(device, "index"));
     put(lines, wrap_phrase, "%s ", text_of(device, "uuid"));

@@ -1,6 +1,7 @@
 """What people watch vramlet through: its server, a terminal, a browser and Prometheus."""
 
 import base64
+import contextlib
 import http.client
 import json
 import os
@@ -94,6 +95,18 @@ def series(server, name):
     return {labels: int(value) for labels, value in found}
 
 
+class Pane(contextlib.ExitStack):
+    """tmux's child, for the machine to kill with its own processes. A `top` that outlived them
+    would make the ledger anew while the test's folder is removed."""
+
+    def __init__(self, pid):
+        super().__init__()
+        self.pid = pid
+
+    def said(self):
+        return ""
+
+
 class Terminal:
     """A command in a tmux of its own. The screen stays when the command has ended."""
 
@@ -104,7 +117,8 @@ class Terminal:
         self.process = machine.start(*self.tmux, "-f", os.devnull, "-D", env=env)
         until(self.tmux[-1].exists)
         line = f"{shlex.join(map(str, command))}; echo $? >{self.ending}; exec cat"
-        self.call("new-session", "-d", "-x", size[0], "-y", size[1], line)
+        pid = self.call("new-session", "-dPF", "#{pane_pid}", "-x", size[0], "-y", size[1], line)
+        machine.processes.insert(0, Pane(int(pid)))
 
     def call(self, *words):
         return subprocess.check_output([*self.tmux, *map(str, words)], encoding="utf-8")

@@ -32,7 +32,8 @@ function submittedRow(job) {
 }
 
 function recentRow(job) {
-  const ending = job.signal ? `signal ${job.signal}` : job.exit_code && `exit code ${job.exit_code}`;
+  const ending =
+    job.signal ? `signal ${job.signal}` : job.exit_code && `exit code ${job.exit_code}`;
   const notes = [job.reason ? visible(job.reason) : ending].filter(Boolean);
   const span = (ms) => (ms === null ? "–" : durationText(ms / 1000));
   const cells = numberCells({

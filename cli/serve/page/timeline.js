@@ -114,8 +114,9 @@ function drawTimeline(panel) {
     ({time_ms, devices}) =>
       devices.filter((each) => each.uuid === device.uuid).map((each) => ({time_ms, ...each})));
   dealColours(panel, all);
-  panel.points = all.filter((point) => point.time_ms > endMs - spanMs).map((point, index, shown) => {
-    const before = shown[index - 1]?.time_ms;
+  const inSpan = all.filter((point) => point.time_ms > endMs - spanMs);
+  panel.points = inSpan.map((point, index) => {
+    const before = inSpan[index - 1]?.time_ms;
     const left = x(point.time_ms - before < GAP_MS ? before : point.time_ms - POLL_MS);
     return {...point, left, x: x(point.time_ms)};
   });
