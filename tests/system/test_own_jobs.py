@@ -7,35 +7,16 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
-from harness import NOBODY, PATIENCE_SECONDS, needs_root, until
+from harness import NOBODY, needs_root, until
+from submitting import sql, state_folder, submit
 from viewers import ODD_NAME, ODD_NAME_SHOWN, Browser, Server, top
 
 SECRET = "--password=hunter2"
 PUBLIC_ROUTES = ("/", "/v1/status", "/v1/history", "/metrics", "/healthz", "/openapi.json")
 
 
-@pytest.fixture
-def submit(machine):
-    """Submitted jobs would outlive the test."""
-
-    def call(*arguments):
-        result = machine.call("submit", *arguments)
-        assert result.returncode == 0, result.stderr
-        return [int(word) for word in result.stdout.split()]
-
-    yield call
-    machine.call("cancel", "--all")
-
-
 def status(machine, *options, **more):
     return json.loads(machine.call("status", "--json", *options, **more).stdout)
-
-
-def open_history(machine):
-    (path,) = machine.folder.glob("state/**/history.sqlite")
-    return contextlib.closing(sqlite3.connect(path, PATIENCE_SECONDS, isolation_level=None))
 
 
 def start_with_secret(machine):
@@ -68,7 +49,7 @@ def test_a_locked_history_holds_up_no_other_request_and_a_damaged_one_no_view(ho
     start_with_secret(host)
     server = Server(host)
     with ThreadPoolExecutor() as pool:
-        with open_history(host) as database:
+        with contextlib.closing(sqlite3.connect(state_folder(host) / "history.sqlite")) as database:
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
             asked = [pool.submit(server.jobs) for _ in range(2)]
             tasks = Path(f"/proc/{server.process.pid}/task")
@@ -76,30 +57,29 @@ def test_a_locked_history_holds_up_no_other_request_and_a_damaged_one_no_view(ho
             assert (server.ask("/healthz").code, asked[0].done()) == (200, False)
         assert [len(each.result().json["listed"]) for each in asked] == [1, 1]
 
-    for each in host.folder.glob("state/**/history.sqlite*"):
+    for each in state_folder(host).glob("history.sqlite*"):
         each.write_text("damaged" * 1000)
     assert (host.lease()["command"], status(host)["submitted"]) == (None, [])
     assert server.jobs().json["listed"] == []
 
 
-def test_a_submitted_job_in_another_devices_queue_is_not_listed_twice(host, submit):
+def test_a_submitted_job_in_another_devices_queue_is_not_listed_twice(host):
     host.hold("9G")
-    submit("--vram", "9G", "--", "true")
+    submit(host, "--vram", "9G", "--", "true")
     until(lambda: host.device()["queue"])
     assert status(host)["submitted"] == status(host, "--gpu", "host:2G")["submitted"] == []
 
 
-def test_every_view_lists_the_first_submitted_jobs_as_text_and_cancels_them(host, submit):
+def test_every_view_lists_the_first_submitted_jobs_as_text_and_cancels_them(host):
     odd = ("--name", ODD_NAME, "--", "true", ODD_NAME + "\udcff")
     shown = f"true '{ODD_NAME_SHOWN}\ufffd'"
     assert host.call("run", "--vram", "1G", *odd).returncode == 0
-    (first,) = submit("--vram", "1G", "--name", "first", "--", "sleep", 600)
-    ids = submit("--vram", "1G", "--after", first, *odd)
+    first = submit(host, "--vram", "1G", "--name", "first", "--", "sleep", 600)
+    ids = [submit(host, "--vram", "1G", "--after", first, *odd)]
     (host.folder / "sweep").write_text("".join(f"echo {number}\n" for number in range(11)))
-    ids += submit("--vram", "1G", "--after", first, "--file", host.folder / "sweep")
+    ids += submit(host, "--vram", "1G", "--after", first, "--file", host.folder / "sweep")
     until(lambda: host.device()["leases"])
-    with open_history(host) as database:
-        database.execute("UPDATE jobs SET reason = ? WHERE task = ?", ("why" + ODD_NAME, ODD_NAME))
+    sql(host, "UPDATE jobs SET reason = ? WHERE task = ?", "why" + ODD_NAME, ODD_NAME)
     reason = "why" + ODD_NAME_SHOWN
 
     def waiting():
