@@ -122,7 +122,7 @@ def sweep(folder: Path) -> None:
     exact, _ = train_at_once(folder, [f"{each + 300 * MIB}B" for each in used], alone)
     for which in ("first", "second"):
         took, same, swapped = train_by_submit(alone)
-        figure = f"by submit, the {which} time: {took:.1f} s, {took / exact:.2f} x; {same} have the same losses"
+        figure = f"{which} submit: {took:.1f} s, {took / exact:.2f} x; {same} have the same losses"
         report(figure, "at most 1.15 x, and all", took <= 1.15 * exact and same == len(used))
         report(f"{swapped} were swapped", "none" if which == "second" else "", swapped == 0)
     took, same = train_at_once(folder, [NO_SIZE] * len(used), alone)

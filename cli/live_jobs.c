@@ -52,7 +52,7 @@ static vrl_status add_submitted(const char *name, id_list *out)
 {
     json_t *jobs = NULL;
     json_t *valid_name = json_text(name);
-    (void)history_list(HISTORY_UNFINISHED, 0, &jobs);
+    (void)history_list(HISTORY_UNFINISHED, 0, DATABASE_WAIT_NS, &jobs);
     vrl_status status = VRL_OK;
     for (size_t i = 0; i < json_array_size(jobs) && status == VRL_OK; i++) {
         const json_t *job = json_array_get(jobs, i);

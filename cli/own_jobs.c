@@ -44,11 +44,11 @@ bool own_jobs_is_in_ledger(uint64_t id)
     return is_found;
 }
 
-own_jobs own_jobs_read(const json_t *report, const char *selector)
+own_jobs own_jobs_read(const json_t *report, const char *selector, uint64_t wait_ns)
 {
     own_jobs self = {json_array(), json_array()};
     json_t *jobs;
-    if (history_list(HISTORY_UNFINISHED, 0, &jobs) != VRL_OK)
+    if (history_list(HISTORY_UNFINISHED, 0, wait_ns, &jobs) != VRL_OK)
         return self;
     /* A job may be in the queue of a card that the report leaves out. */
     scan elsewhere = {0};
@@ -94,7 +94,7 @@ static void add_commands(const json_t *entries, const json_t *jobs)
 
 void own_jobs_add_to(json_t *report, const char *selector)
 {
-    own_jobs own = own_jobs_read(report, selector);
+    own_jobs own = own_jobs_read(report, selector, DATABASE_SHORT_WAIT_NS);
     const json_t *devices = json_object_get(report, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++) {
         add_commands(json_object_get(json_array_get(devices, i), "leases"), own.listed);

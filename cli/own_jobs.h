@@ -17,7 +17,7 @@ typedef struct own_jobs {
 } own_jobs;
 
 /* `selector` is the report's. */
-own_jobs own_jobs_read(const json_t *report, const char *selector);
+own_jobs own_jobs_read(const json_t *report, const char *selector, uint64_t wait_ns);
 void own_jobs_free(own_jobs *self);
 
 /* On any device. It does not read the history. */

@@ -70,6 +70,52 @@ escapes its cap is ended once it takes room that was promised to others.
 	How long the lease keeps its promise while the whole job is stopped. The
 	default is 24 hours.
 
+## submit [OPTIONS] [--] COMMAND [ARGUMENTS]
+
+Queues _COMMAND_, prints its id, and returns. The job outlives the terminal, and
+runs in the present folder and environment. Jobs with no size start in order, as
+the card has room for them. It takes the options of *run*, and these:
+
+*--after* _ID_[,_ID_...]
+	Start only when those have succeeded. If one does not, the job is dropped.
+
+*--file* _FILE_
+	In place of _COMMAND_: a job for each line, run by *sh*. The name - is
+	standard input.
+
+## logs [OPTIONS] ID|NAME
+
+Prints a submitted job's output. A name means your latest job that has it.
+
+*--follow*
+	Go on printing until the job has ended.
+
+## wait [OPTIONS] ID|NAME...
+
+Waits for your jobs to end, unless they have, and exits as the first that failed
+did.
+
+*--all*
+	Every submitted job that no *wait* has reported yet.
+
+*--timeout* _TIME_
+	Stop waiting after this long. The jobs go on.
+
+## history [OPTIONS]
+
+Lists your jobs that have ended on this machine, those of *run* too.
+
+*--json*
+	Print JSON, for programs.
+
+*--last* _N_
+	Only that many.
+
+## rerun ID|NAME
+
+Submits a job again, with its options, folder and environment. Variables that
+are named like secrets come from the present shell.
+
 ## status [OPTIONS]
 
 Shows each device with its leases, its queue, and the programs that use it with
@@ -84,7 +130,7 @@ no lease.
 ## top [OPTIONS]
 
 Shows the same, live in a terminal. Up and down choose a job, *c* cancels it,
-*s* sorts, *r* reverses and *q* quits.
+*p* parks it, *w* wakes it, *s* sorts, *r* reverses and *q* quits.
 
 *--gpu* _ID_
 	Only this device.
@@ -110,10 +156,20 @@ Nothing is encrypted. The unit _vramlet-serve.service_ runs it, once enabled.
 *--idle-timeout* _TIME_
 	How long a connection may take to send a request. The default is 30 seconds.
 
-## cancel ID...
+## cancel [OPTIONS] ID|NAME...
 
 Drops a waiter, or ends a running job: SIGTERM to all of its processes, then
-SIGKILL after 10 seconds. Only the owner and root may cancel.
+SIGKILL. Only the owner and root may cancel.
+
+*--all*
+	All of your own jobs, or all that have one of those names.
+
+*--grace* _TIME_
+	The time between the two signals. The default is 10 seconds.
+
+## priority ID|NAME N
+
+Changes the priority of a job that waits or runs.
 
 ## park [OPTIONS] ID|NAME
 
@@ -206,6 +262,9 @@ A device is an index in CUDA's order, a card's UUID or its start, *any*, or
 *126*, *127*
 	The command cannot be run, or was not found.
 
+*wait* exits as its job did, with 128 more than a signal's number, with 124 after
+*--timeout*, and with 125 for a job that never ran or was cut off.
+
 The other subcommands exit with 1 on failure and 2 on bad usage.
 
 # ENVIRONMENT
@@ -232,6 +291,9 @@ The other subcommands exit with 1 on failure and 2 on bad usage.
 _/var/tmp/vramlet_
 	The ledger's folder, which all users share. It should be root's, with mode
 	1777.
+
+_$XDG_STATE_HOME/vramlet/HOST_
+	Your history and logs. The default is under _~/.local/state_.
 
 _/etc/vramlet.conf_
 	Optional settings, as lines of _key_ = _value_: *reserve_factor*,

@@ -1,6 +1,5 @@
 #include "history/database.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 
 #include <errno.h>
@@ -12,8 +11,6 @@
 
 #define FILE_NAME "history.sqlite"
 #define SCHEMA_VERSION 1
-/* Hundreds of jobs may end at once, and each writes in its turn. */
-#define BUSY_NS MINUTE
 /* A checkpoint waits for the disk twice, so most jobs leave it to a later one. But the next to open
  * the database reads all of the write-ahead log. */
 #define CHECKPOINT_BYTES (128 * 1024)
@@ -57,7 +54,7 @@ static void run_script(database *self, const char *sql)
 /* SQLite does not wait for others while it changes the kind of journal. */
 static void make_tables(database *self)
 {
-    uint64_t deadline_ns = clock_now_ns() + BUSY_NS;
+    uint64_t deadline_ns = clock_now_ns() + self->wait_ns;
     int code;
     while ((code = sqlite3_exec(self->connection, first_settings, NULL, NULL, NULL)) ==
                SQLITE_BUSY &&
@@ -76,7 +73,7 @@ static int64_t connect(database *self)
     check(self, sqlite3_open_v2(STATE_PATH(self->folder, FILE_NAME), &self->connection,
                                 SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL));
     if (self->status == VRL_OK) {
-        sqlite3_busy_timeout(self->connection, BUSY_NS / MILLISECOND);
+        sqlite3_busy_timeout(self->connection, (int)(self->wait_ns / MILLISECOND));
         sqlite3_db_config(self->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     }
     int64_t version = database_run(self, "PRAGMA user_version", NULL);
@@ -92,7 +89,12 @@ static int64_t connect(database *self)
 
 database database_open(const state_folder *folder)
 {
-    database self = {.folder = folder, .status = state_folder_check(folder)};
+    return database_open_within(folder, DATABASE_WAIT_NS);
+}
+
+database database_open_within(const state_folder *folder, uint64_t wait_ns)
+{
+    database self = {.folder = folder, .wait_ns = wait_ns, .status = state_folder_check(folder)};
     if (self.status != VRL_OK)
         return self;
     bool is_missing = access(STATE_PATH(folder, FILE_NAME), F_OK) != 0 && errno == ENOENT;
@@ -103,7 +105,8 @@ database database_open(const state_folder *folder)
 
 database database_create(const state_folder *folder)
 {
-    database self = {.folder = folder, .status = state_folder_make(folder)};
+    database self = {
+        .folder = folder, .wait_ns = DATABASE_WAIT_NS, .status = state_folder_make(folder)};
     /* SQLite would let others read it. Its other files take this one's mode. */
     int fd = self.status == VRL_OK ? open(STATE_PATH(folder, FILE_NAME),
                                           O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)

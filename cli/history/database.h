@@ -6,17 +6,26 @@
 #include "history/state_folder.h"
 #include "history/words.h"
 
+#include "base/clock.h"
+
 #include <sqlite3.h>
+
+/* How long to wait for a lock. Hundreds of jobs may end at once, and each writes in its turn. */
+#define DATABASE_WAIT_NS MINUTE
+/* For a reader that can do without, since the lock's holder may be stopped. */
+#define DATABASE_SHORT_WAIT_NS (2 * SECOND)
 
 typedef struct database {
     const state_folder *folder;
+    uint64_t wait_ns;
     sqlite3 *connection;
     vrl_status status; /* VRL_E_NOT_FOUND: there is no history */
     bool may_recover;  /* from that failure, as when a full disk gets room */
 } database;
 
-/* Call database_close() in any case. The first makes nothing. */
+/* Call database_close() in any case. Only the last makes anything. */
 database database_open(const state_folder *folder);
+database database_open_within(const state_folder *folder, uint64_t wait_ns);
 database database_create(const state_folder *folder);
 
 /* From here to the end, others neither write nor see its writes. */

@@ -92,7 +92,7 @@ int command_history(int argc, char **argv)
         return EXIT_USAGE;
 
     json_t *jobs;
-    if (history_list(HISTORY_ENDED, (size_t)last, &jobs) != VRL_OK)
+    if (history_list(HISTORY_ENDED, (size_t)last, DATABASE_WAIT_NS, &jobs) != VRL_OK)
         return say_error(EXIT_FAILURE);
     json_t *whole = json_pack("{si so}", "schema", SCHEMA_VERSION, "jobs", jobs);
     if (!whole) {

@@ -130,13 +130,13 @@ static json_t *json_job(sqlite3_stmt *row)
     /* clang-format on */
 }
 
-static vrl_status add_jobs(history_filter which, size_t last, json_t *array)
+static vrl_status add_jobs(history_filter which, size_t last, uint64_t wait_ns, json_t *array)
 {
     state_folder folder;
     vrl_status status = state_folder_find(&folder);
     if (status != VRL_OK)
         return status;
-    database db = database_open(&folder);
+    database db = database_open_within(&folder, wait_ns);
     history_settle(&db);
     const char *sql = which == HISTORY_UNFINISHED
                           ? SELECT_JOBS(SQL_IS_UNFINISHED, "submit_ns")
@@ -148,10 +148,10 @@ static vrl_status add_jobs(history_filter which, size_t last, json_t *array)
     return status == VRL_E_NOT_FOUND ? VRL_OK : status;
 }
 
-vrl_status history_list(history_filter which, size_t last, json_t **out)
+vrl_status history_list(history_filter which, size_t last, uint64_t wait_ns, json_t **out)
 {
     *out = json_array();
-    vrl_status status = *out ? add_jobs(which, last, *out) : FAIL_HOST_OOM();
+    vrl_status status = *out ? add_jobs(which, last, wait_ns, *out) : FAIL_HOST_OOM();
     if (status != VRL_OK) {
         json_decref(*out);
         *out = NULL;

@@ -27,7 +27,7 @@ uint64_t history_entry_estimate_bytes(const history_entry *self)
 {
     if (!self->is_usable)
         return 0;
-    database db = database_open(&self->folder);
+    database db = database_open_within(&self->folder, DATABASE_SHORT_WAIT_NS);
     uint64_t bytes = history_estimate_bytes(&db, self->job.folder, self->job.command);
     (void)database_close(&db);
     return bytes;

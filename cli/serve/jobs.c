@@ -31,9 +31,9 @@ static void *read_history(void *context)
 {
     jobs_reader *self = context;
     int done_fd = self->done_fd;
-    own_jobs own = own_jobs_read(self->report, self->selector);
+    own_jobs own = own_jobs_read(self->report, self->selector, DATABASE_WAIT_NS);
     json_t *ended;
-    if (history_list(HISTORY_ENDED, MAX_RECENT, &ended) != VRL_OK)
+    if (history_list(HISTORY_ENDED, MAX_RECENT, DATABASE_WAIT_NS, &ended) != VRL_OK)
         ended = NULL;
     /* clang-format off */
     json_t *answer = json_pack("{si sI so so sI so}",

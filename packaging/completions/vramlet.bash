@@ -7,6 +7,11 @@ _vramlet_options() {
         echo --vram= --gpu= --gpus= --name= --priority= --service --parkable --park-when-idle= \
             --timeout= --no-wait --lease-length=
         ;;
+    submit) echo "$(_vramlet_options run)" --after= --file= ;;
+    logs) echo --follow ;;
+    wait) echo --all --timeout= ;;
+    history) echo --json --last= ;;
+    cancel) echo --all --grace= ;;
     status) echo --json --gpu= ;;
     top) echo --gpu= --interval= ;;
     serve) echo --listen= --gpu= --allow-host= --idle-timeout= ;;
@@ -28,7 +33,7 @@ _vramlet_ids() {
 
 # Where the job's own command begins in COMP_WORDS, which bash also splits at "=" and ":".
 _vramlet_find_job() {
-    local at rest=${COMP_LINE#*run} takes_value=
+    local at rest=${COMP_LINE#*" $subcommand"} takes_value=
     for ((at = 2; at <= COMP_CWORD; at++)); do
         local word=${COMP_WORDS[at]} gap=${rest%%[![:space:]]*}
         rest=${rest#"$gap$word"}
@@ -53,26 +58,27 @@ _vramlet() {
     local cur prev words cword split job=
     _init_completion -s -n : || return
     if ((cword == 1)); then
-        _vramlet_offer run status top serve cancel park wake keep-free replay doctor --help --version
+        _vramlet_offer run submit logs wait history rerun status top serve cancel priority park wake \
+            keep-free replay doctor --help --version
         return
     fi
 
     local subcommand=${words[1]} options
     options=" $(_vramlet_options "$subcommand") --help "
-    [[ $subcommand != run ]] || _vramlet_find_job
+    [[ $subcommand != run && $subcommand != submit ]] || _vramlet_find_job
     if [[ $job ]]; then
         _command_offset "$job"
     elif [[ $options == *" $prev= "* ]]; then
         case $prev in
         --vram) _vramlet_offer all ;;
         --policy) _vramlet_offer lru ;;
-        --svg) _filedir ;;
+        --svg | --file) _filedir ;;
         esac
     elif [[ $cur == -* ]]; then
         _vramlet_offer "${options//=/}"
     else
         case $subcommand in
-        cancel | park | wake) _vramlet_offer "$(_vramlet_ids)" ;;
+        cancel | priority | park | wake | logs | wait) _vramlet_offer "$(_vramlet_ids)" ;;
         keep-free) _vramlet_offer default ;;
         replay)
             if [[ " ${words[*]:2:cword-2} " =~ \ (heap|kv)\  ]]; then

@@ -3,7 +3,7 @@
 # The words of the job's own command so far, after a "--". It fails while run's options go on.
 function __vramlet_job
     set -l words (commandline -opc)
-    test "$words[2]" = run; or return
+    contains -- "$words[2]" run submit; or return
     set -e words[1..2]
     while string match -q -- '-*' $words[1]
         set -l option $words[1]
@@ -42,7 +42,13 @@ end
 complete -c vramlet -f
 
 set -l first complete -c vramlet -n 'test (count (commandline -opc)) = 1'
-$first -a run -d 'Wait for room, then run a program within a budget'
+$first -a run -d 'Run a program, in turns with others or within a size'
+$first -a submit -d 'Queue a program, to run after this terminal has gone'
+$first -a logs -d "Print a submitted job's output"
+$first -a wait -d 'Wait for jobs to end'
+$first -a history -d 'List your past jobs'
+$first -a rerun -d 'Submit a past job again'
+$first -a priority -d "Change a job's priority"
 $first -a status -d 'Show who holds what, and who waits'
 $first -a top -d 'Show the status live in a terminal'
 $first -a serve -d 'Serve a dashboard, an HTTP API and metrics'
@@ -55,12 +61,18 @@ $first -a doctor -d 'Check this machine'
 $first -l version -d 'Show the version'
 
 complete -c vramlet -n 'not __vramlet_job >/dev/null' -l help -d 'Show the usage'
-complete -c vramlet -n '__vramlet_in run status top serve keep-free replay doctor' -l gpu -x -d 'The device'
-complete -c vramlet -n '__vramlet_in status replay doctor' -l json -d 'Print JSON, for programs'
-complete -c vramlet -n '__vramlet_in run park wake keep-free' -l timeout -x -d 'Stop waiting after this long'
-complete -c vramlet -n '__vramlet_in cancel park wake' -a '(__vramlet_ids)'
+complete -c vramlet -n '__vramlet_in run submit status top serve keep-free replay doctor' -l gpu -x -d 'The device'
+complete -c vramlet -n '__vramlet_in history status replay doctor' -l json -d 'Print JSON, for programs'
+complete -c vramlet -n '__vramlet_in run submit wait park wake keep-free' -l timeout -x -d 'Stop waiting after this long'
+complete -c vramlet -n '__vramlet_in cancel priority park wake logs wait' -a '(__vramlet_ids)'
+complete -c vramlet -n '__vramlet_in cancel wait' -l all -d 'All of your jobs'
+complete -c vramlet -n '__vramlet_in cancel' -l grace -x -d 'How long until SIGKILL'
+complete -c vramlet -n '__vramlet_in logs' -l follow -d 'Go on until the job has ended'
+complete -c vramlet -n '__vramlet_in history' -l last -x -d 'Only that many'
+complete -c vramlet -n '__vramlet_in submit' -l after -x -a '(__vramlet_ids)' -d 'Start when those have succeeded'
+complete -c vramlet -n '__vramlet_in submit' -l file -rF -d 'A job for each line'
 
-set -l run complete -c vramlet -n '__vramlet_in run'
+set -l run complete -c vramlet -n '__vramlet_in run submit'
 $run -l vram -x -a all -d 'The budget on each card'
 $run -l gpus -x -d 'How many cards'
 $run -l name -x -d 'What status calls the job'

@@ -24,7 +24,13 @@ local timeout='--timeout=[stop waiting after this long]:time:'
 
 if ((CURRENT == 2)); then
     local -a subcommands=(
-        'run:wait for room, then run a program within a budget'
+        'run:run a program, in turns with others or within a size'
+        'submit:queue a program, to run after this terminal has gone'
+        "logs:print a submitted job's output"
+        'wait:wait for jobs to end'
+        'history:list your past jobs'
+        'rerun:submit a past job again'
+        "priority:change a job's priority"
         'status:show who holds what, and who waits'
         'top:show the status live in a terminal'
         'serve:serve a dashboard, an HTTP API and metrics'
@@ -46,8 +52,13 @@ fi
 shift words
 ((CURRENT--))
 case $words[1] in
-run)
-    _arguments -S -A '-*' $help $gpu "(--no-wait)$timeout" \
+run | submit)
+    local -a more
+    [[ $words[1] == run ]] || more=(
+        '--after=[start when those have succeeded]:job:_vramlet_ids'
+        '--file=[a job for each line]:file:_files'
+    )
+    _arguments -S -A '-*' $help $gpu $more "(--no-wait)$timeout" \
         '--vram=[the budget on each card]:size or FLOOR..CEILING:(all)' \
         '--gpus=[how many cards]:count:' \
         '--name=[what status calls the job]:name:' \
@@ -67,7 +78,14 @@ serve)
         '*--allow-host=[another name by which clients reach it]:name:' \
         '--idle-timeout=[how long a connection may take to send a request]:time:'
     ;;
-cancel) _arguments $help '*:job:_vramlet_ids' ;;
+logs) _arguments $help '--follow[go on until the job has ended]' ':job:_vramlet_ids' ;;
+wait) _arguments $help $timeout '--all[all of your jobs]' '*:job:_vramlet_ids' ;;
+history) _arguments $help $json '--last=[only that many]:count:' ;;
+rerun) _arguments $help ':job:' ;;
+priority) _arguments $help ':job:_vramlet_ids' ':priority:' ;;
+cancel)
+    _arguments $help '--all[all of your jobs]' '--grace=[how long until SIGKILL]:time:' '*:job:_vramlet_ids'
+    ;;
 park | wake) _arguments $help $timeout ':job:_vramlet_ids' ;;
 keep-free)
     _arguments $help $gpu $timeout '--for=[clear it after this long]:time:' ':size:(default)'

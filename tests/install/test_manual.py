@@ -32,7 +32,11 @@ def options_of(subcommand):
         if "is not an option" in answer_to(subcommand, f"{option}=1", "--help"):
             if not answer_to(subcommand, option, "--help"):
                 found[option] = False
-        elif "needs a value" in answer_to(subcommand, option):
+        elif f"{option} needs a value" in answer_to(subcommand, option) and not any(
+            f"{each} needs a value" in answer_to(subcommand, each)
+            for each in ALL_OPTIONS - {option}
+            if each.startswith(option)  # getopt takes --all for --allow-host
+        ):
             found[option] = True
     return found
 
@@ -110,10 +114,12 @@ def test_the_probes_find_every_subcommand_and_option():
 def test_the_man_page_has_each_subcommand_with_its_options():
     sections = re.findall(r"^## ([a-z-]+)(.*?)(?=^#)", PAGE, re.MULTILINE | re.DOTALL)
     entry = rf"^\*({OPTION})\*( .*)?\n\t"
-    assert {
+    listed = {
         name: {option: bool(value) for option, value in re.findall(entry, text, re.MULTILINE)}
         for name, text in sections
-    } == {name: options_of(name) for name in SUBCOMMANDS}
+    }
+    listed["submit"] |= listed["run"]
+    assert listed == {name: options_of(name) for name in SUBCOMMANDS}
 
 
 def test_the_man_page_has_each_setting():
@@ -145,6 +151,8 @@ def test_a_shell_knows_which_of_runs_options_take_a_value(offers):
         ("vramlet run --vram 2G printen", "printenv"),
         ("vramlet run --gpu host:8G --vram=2G -- printen", "printenv"),
         ("vramlet run --vram 2G -- cat so", "some.trace"),
+        ("vramlet submit --after 1 printen", "printenv"),
+        ("vramlet submit --file so", "some.trace"),
         ("vramlet keep-free d", "default"),
         ("vramlet replay h", "heap"),
         ("vramlet replay heap so", "some.trace"),

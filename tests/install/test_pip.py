@@ -17,6 +17,7 @@ HEADERS = {
     "libjansson-dev": "jansson.h",
     "libevent-dev": "event2",
     "libncurses-dev": "curses.h",
+    "libsqlite3-dev": "sqlite3.h",
 }
 
 

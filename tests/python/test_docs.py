@@ -102,6 +102,8 @@ def test_the_manual_names_every_option_and_no_other(machine):
     manual = "".join(page.read_text() for page in PAGES)
     for command in re.findall(r"^  ([a-z-]+)  ", machine.call("--help").stdout, re.M):
         known = set(re.findall(r"--[a-z-]+", machine.call(command, "--help").stdout))
+        if command == "submit":
+            known |= set(re.findall(r"--[a-z-]+", machine.call("run", "--help").stdout))
         assert f"vramlet {command}" in manual
         assert {each for each in known if each not in manual} == set()
         for line in re.findall(rf"vramlet {command} ([^`#|\n]*)", manual):

@@ -25,7 +25,8 @@ TAKE_LARGE = [f"take alloc {GIB}"] * (LARGE // GIB)
 def set_estimate(machine, name, size_bytes, *options):
     """As if the gated job of that name had run, and had had that peak."""
     release(machine, name)
-    assert wait(machine, job := submit_gated(machine, name, *options)) == 0
+    job = submit_gated(machine, name, *options)
+    assert wait(machine, job) == 0
     sql(machine, "UPDATE jobs SET peak_bytes = ? WHERE id = ?", size_bytes, job)
     (machine.folder / name).unlink()
 

@@ -24,14 +24,14 @@ from harness import (
 from no_size import CONTEXT
 from parking import order
 from submitting import (
+    GATED,
     NEVER_RAN,
     NO_ROOM,
-    GATED,
     fields,
     history,
     keeper_of,
-    release,
     log_of,
+    release,
     sql,
     state_folder,
     submit,

@@ -86,7 +86,9 @@ def test_a_job_holds_nothing_of_its_terminal_or_the_callers_pipes(host):
     os.close(reading)
     release(host, "go")
     assert wait(host, "job") == 1
-    assert log_of(host, "job") == "SigIgn:\t0000000000000000\nnot a tty\n"
+    _, ignored, answer = log_of(host, "job").split(maxsplit=2)
+    # glibc keeps signals 32 and 33 for itself, and lets no program reset them.
+    assert (int(ignored, 16) % 2**31, answer) == (0, "not a tty\n")
 
 
 def test_it_is_dropped_as_soon_as_any_that_it_follows_fails(host):

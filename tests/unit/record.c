@@ -147,14 +147,16 @@ static void every_setting_of_a_job_reads_back(void **state)
     }
 }
 
-static void the_timers_of_a_job_with_no_size_read_back(void **state)
+static void the_figures_of_a_batch_job_with_no_size_read_back(void **state)
 {
     (void)state;
     lease_record *self = sample();
     lease_record *read;
     unsigned char bytes[RECORD_BODY_BYTES];
     self->gives_way = GIVES_WAY_IN_TURNS;
-    self->flags |= LEASE_HAS_CACHE;
+    self->flags |= LEASE_HAS_CACHE | LEASE_BATCH;
+    self->estimate_bytes = 52;
+    lease_set_priority(self, -53);
     self->clock = (turn_clock){41, 42, 43, 1, 44, 45, 46, 47};
     self->host_bytes = 48;
     self->paused_ns = 49;
@@ -169,6 +171,9 @@ static void the_timers_of_a_job_with_no_size_read_back(void **state)
                         offsetof(lease_record, uid) - offsetof(lease_record, flags));
     for (unsigned i = 0; i < 2; i++)
         assert_int_equal(read->cards[i].max_bytes, (16 + i) * GIB);
+    assert_int_equal(read->estimate_bytes, 52);
+    assert_int_equal(read->rank.priority, -53);
+    assert_int_equal(lease_named_rank(read).priority, lease_named_rank(self).priority);
     free(read);
     free(self);
 }
@@ -257,7 +262,7 @@ int main(void)
         cmocka_unit_test(format_1_reads_whole),
         cmocka_unit_test(an_elastic_lease_and_a_keep_free_setting_read_whole),
         cmocka_unit_test(every_setting_of_a_job_reads_back),
-        cmocka_unit_test(the_timers_of_a_job_with_no_size_read_back),
+        cmocka_unit_test(the_figures_of_a_batch_job_with_no_size_read_back),
         cmocka_unit_test(any_flipped_bit_or_cut_is_found),
         cmocka_unit_test(impossible_figures_are_refused_despite_a_good_checksum),
         cmocka_unit_test(a_text_with_a_nul_is_refused_and_not_cut_short),
