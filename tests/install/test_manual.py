@@ -28,15 +28,12 @@ def answer_to(*words):
 def options_of(subcommand):
     """Whether each takes a value, as the parser says. No probe lets the subcommand start."""
     found = {}
-    for option in ALL_OPTIONS - {"--help"}:
+    abbreviations = {"--all"} if subcommand == "serve" else set()  # of --allow-host
+    for option in ALL_OPTIONS - {"--help"} - abbreviations:
         if "is not an option" in answer_to(subcommand, f"{option}=1", "--help"):
             if not answer_to(subcommand, option, "--help"):
                 found[option] = False
-        elif f"{option} needs a value" in answer_to(subcommand, option) and not any(
-            f"{each} needs a value" in answer_to(subcommand, each)
-            for each in ALL_OPTIONS - {option}
-            if each.startswith(option)  # getopt takes --all for --allow-host
-        ):
+        elif "needs a value" in answer_to(subcommand, option):
             found[option] = True
     return found
 
