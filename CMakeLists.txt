@@ -63,7 +63,8 @@ target_link_libraries(vramlet PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(vramlet PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE C)
 export_through(vramlet ${PROJECT_SOURCE_DIR}/src/libvramlet.map)
 
-file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c preload/dispatch/*.[cS] preload/hooks/*.c)
+file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c preload/auto/*.c preload/dispatch/*.[cS]
+     preload/hooks/*.c)
 add_library(vramlet-preload SHARED ${preload_sources})
 target_include_directories(vramlet-preload PRIVATE preload)
 target_link_libraries(vramlet-preload PRIVATE core)

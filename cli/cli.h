@@ -31,6 +31,9 @@ int command_wake(int argc, char **argv);
 int command_keep_free(int argc, char **argv);
 int command_replay(int argc, char **argv);
 int command_doctor(int argc, char **argv);
+int command_env(int argc, char **argv);
+/* Not for users: the preload starts it. */
+int command_supervise(const char *uuid);
 
 /* One line on standard error. The arguments may hold other users' text. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);

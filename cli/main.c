@@ -2,6 +2,8 @@
 #include "suggestion.h"
 
 #include "base/arith.h"
+#include "control/attach.h"
+#include "ledger/internal.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,6 +13,7 @@ static const char usage[] =
     "Shares a GPU's memory between programs, each as if it had the card to itself.\n"
     "\n"
     "  run        run a program: in turns with others, or within a promised size\n"
+    "  env        print what makes a shell run every CUDA program so, with no prefix\n"
     "  submit     queue a program or a file of them, to run after this terminal has gone\n"
     "  logs       print a submitted job's output\n"
     "  wait       wait for jobs to end, and exit as they did\n"
@@ -39,7 +42,7 @@ static const struct {
     {"replay", command_replay},    {"doctor", command_doctor},   {"top", command_top},
     {"serve", command_serve},      {"submit", command_submit},   {"logs", command_logs},
     {"wait", command_wait},        {"history", command_history}, {"rerun", command_rerun},
-    {"priority", command_priority}};
+    {"priority", command_priority}, {"env", command_env}};
 
 /* NULL if none is near. */
 static const char *guess_command(const char *word)
@@ -65,7 +68,11 @@ int main(int argc, char **argv)
         fputs(usage, stderr);
         return EXIT_USAGE;
     }
+    if (vramlet_auto_job_decline)
+        vramlet_auto_job_decline();
     const char *word = argv[1];
+    if (argc == 3 && strcmp(word, ATTACH_ARGUMENT) == 0)
+        return command_supervise(argv[2]);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(word, commands[i].name) == 0)
             return commands[i].run(argc - 1, argv + 1);

@@ -44,19 +44,40 @@ bool process_is_in_job(pid_t pid, const pid_list *roots)
     return process_has_ancestor(pid, ends_search, &(job_search){roots, &is_found}) && is_found;
 }
 
+static bool is_in_job_and_group(pid_t pid, const pid_list *roots)
+{
+    pid_t group = getpgid(pid);
+    for (size_t i = 0; i < roots->count; i++)
+        if (getpgid(roots->items[i]) == group &&
+            process_is_in_job(pid, &(pid_list){.items = &roots->items[i], .count = 1}))
+            return true;
+    return false;
+}
+
 /* All are found before any is signalled, since a parent's death cuts its children loose. */
-void process_signal_trees(const pid_list *roots, int signal_number)
+static void signal_all(bool (*is_meant)(pid_t pid, const pid_list *roots), const pid_list *roots,
+                       int signal_number)
 {
     pid_list all = list_others();
     size_t found = 0;
     for (size_t i = 0; i < all.count; i++)
-        if (process_is_in_job(all.items[i], roots))
+        if (is_meant(all.items[i], roots))
             all.items[found++] = all.items[i];
     for (size_t i = 0; i < found; i++) {
         kill(all.items[i], signal_number);
         kill(all.items[i], SIGCONT); /* a stopped process would not act on it */
     }
     free(all.items);
+}
+
+void process_signal_trees(const pid_list *roots, int signal_number)
+{
+    signal_all(process_is_in_job, roots, signal_number);
+}
+
+void process_signal_trees_within_groups(const pid_list *roots, int signal_number)
+{
+    signal_all(is_in_job_and_group, roots, signal_number);
 }
 
 static bool is_locking_fd(pid_t pid, const char *fd, const struct stat *file, const char *name_part)

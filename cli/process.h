@@ -20,6 +20,9 @@ bool process_is_in_job(pid_t pid, const pid_list *roots);
 /* Signals the roots and all that are in their job, but never the caller. */
 void process_signal_trees(const pid_list *roots, int signal_number);
 
+/* The same, but a descendant must be in its root's process group. */
+void process_signal_trees_within_groups(const pid_list *roots, int signal_number);
+
 /* Appends the processes that hold a write lock on `file`, whose name contains `name_part`. */
 void process_find_lockers(const struct stat *file, const char *name_part, pid_list *out);
 

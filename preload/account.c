@@ -1,10 +1,12 @@
 #include "account.h"
 
+#include "auto/join.h"
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "device/cuda/cards.h"
 #include "dispatch/children.h"
+#include "env_job.h"
 #include "hooks/hooks.h"
 #include "movable_pools.h"
 #include "parking.h"
@@ -51,14 +53,34 @@ static void start_afresh_in_child(void)
     accounts_unlock();
 }
 
-static void start(void)
+static void begin_accounts(void)
 {
-    if (!jobs_load())
-        return;
-    children_load();
     fork_generation(); /* its handlers first, so that fork takes its lock after ours */
     pthread_atfork(accounts_lock, accounts_unlock, start_afresh_in_child);
     is_in_job = true;
+}
+
+static void start(void)
+{
+    bool has_job = jobs_load();
+    if (has_job || env_job_is_auto())
+        children_load();
+    if (has_job)
+        begin_accounts();
+    else if (env_job_is_auto())
+        auto_job_expect();
+}
+
+vrl_status accounts_join(const char *job)
+{
+    accounts_lock();
+    vrl_status status = jobs_join(job);
+    accounts_unlock();
+    if (status != VRL_OK || is_in_job)
+        return status;
+    begin_accounts();
+    real_cuda_begin_job();
+    return VRL_OK;
 }
 
 HOT bool accounts_are_kept(void)

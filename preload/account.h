@@ -36,6 +36,8 @@ typedef struct account {
 
 /* Whether this process is in a job. If not, every hook only passes its call on. */
 bool accounts_are_kept(void);
+/* Begins to keep them, in a process that has not used a card yet. See jobs_join(). */
+vrl_status accounts_join(const char *job);
 
 /* Both need the accounts unlocked. NULL when none are kept, or there is no such device or current
  * context: the real call then gives the right error. */

@@ -49,6 +49,11 @@ bool env_job_is_set(void)
     return terms.is_set;
 }
 
+bool env_job_is_auto(void)
+{
+    return terms.is_auto;
+}
+
 void env_job_forget_parent(void)
 {
     for (env_job *each = cards; each; each = each->next) {

@@ -8,6 +8,8 @@
 /* Call once, before the program starts. `enclosing` must last. */
 vrl_status env_job_load(const job_chain *enclosing);
 bool env_job_is_set(void);
+/* Then it is not set. */
+bool env_job_is_auto(void);
 void env_job_forget_parent(void);
 
 typedef struct env_job env_job;

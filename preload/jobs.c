@@ -1,6 +1,7 @@
 #include "jobs.h"
 
 #include "account.h"
+#include "auto/join.h"
 #include "env_job.h"
 #include "parking.h"
 #include "refusal.h"
@@ -37,6 +38,19 @@ bool jobs_load(void)
     for (size_t i = 0; i < chain.count; i++)
         members[i] = member_make(&chain.items[i]);
     return chain.count > 0 || env_job_is_set();
+}
+
+vrl_status jobs_join(const char *text)
+{
+    job_chain joined;
+    vrl_status status = job_chain_parse(text, &joined);
+    job_chain_free(status == VRL_OK ? &chain : &joined);
+    if (status != VRL_OK)
+        return status;
+    for (size_t i = 0; i < joined.count; i++)
+        members[i] = member_make(&joined.items[i]);
+    chain = joined;
+    return VRL_OK;
 }
 
 void jobs_forget_parent(void)
@@ -248,7 +262,7 @@ bool jobs_charge(const char *uuid, uint64_t old_bytes, uint64_t bytes, headroom 
     if (held.count > 0)
         refusal_note_grant(more_bytes);
     /* The environment may leave some cards alone; a job of `run` has only its own. */
-    return held.count > 0 || (chain.count == 0 && env_job_is_set());
+    return held.count > 0 || (chain.count == 0 && env_job_is_set()) || auto_job_has_joined();
 }
 
 void jobs_note_peak(const char *uuid)

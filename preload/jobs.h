@@ -8,6 +8,8 @@
 
 /* Call once, before the rest. False if this process is in no job, and nothing is to be held. */
 bool jobs_load(void);
+/* For a process that was in none, or only in its parent's. `text` is as in VRAMLET_JOB. */
+vrl_status jobs_join(const char *text);
 void jobs_forget_parent(void);
 
 /* The one that can be parked, or NULL. Finding it needs no lock. */

@@ -1,5 +1,6 @@
 #include "refusal.h"
 
+#include "auto/join.h"
 #include "dispatch/libc.h"
 #include "tell.h"
 
@@ -25,7 +26,7 @@ static void tell_on_failure(int exit_code, void *unused)
     (void)unused;
     pid_t own_pid = getpid();
     if (exit_code != 0 && atomic_compare_exchange_strong(&refused_pid, &own_pid, 0) &&
-        !job_note_has_reader(note_fd))
+        (auto_job_has_joined() || !job_note_has_reader(note_fd)))
         tell_user(message);
 }
 
@@ -57,6 +58,7 @@ void refusal_note_grant(uint64_t bytes)
 VRL_API void _exit(int exit_code)
 {
     tell_on_failure(exit_code, NULL);
+    auto_job_note_exit(exit_code);
     NEXT(_exit)(exit_code);
     __builtin_unreachable();
 }

@@ -70,7 +70,7 @@ void history_update(database *db, vrl_lease_id id, const job_progress *progress)
                             SQL_NUMBER_IF(progress->start_unix_ns, progress->start_unix_ns),
                             SQL_NUMBER_IF(progress->end_unix_ns, progress->end_unix_ns),
                             SQL_NUMBER_IF(has_run, progress->paused_ns),
-                            SQL_NUMBER_IF(has_run && WIFEXITED(status), WEXITSTATUS(status)),
+                            SQL_NUMBER_IF(has_run && WIFEXITED(status) && !progress->is_end_unknown, WEXITSTATUS(status)),
                             SQL_NUMBER_IF(has_run && WIFSIGNALED(status), WTERMSIG(status)),
                             SQL_NUMBER_IF(is_end, progress->wait_code),
                             SQL_NUMBER_IF(has_run, progress->peak_bytes), SQL_NUMBER(log_bytes),

@@ -46,6 +46,7 @@ typedef struct job_progress {
     int64_t start_unix_ns; /* or 0 */
     int64_t end_unix_ns;   /* or 0 */
     bool has_wait_status;
+    bool is_end_unknown; /* it has run, but that status is made up */
     int wait_status;
     int wait_code; /* what `run` exits with */
     uint64_t peak_bytes;

@@ -1,6 +1,7 @@
 #include "run/launch.h"
 
 #include "cli.h"
+#include "preload_path.h"
 
 #include "base/error.h"
 #include "base/text.h"
@@ -10,11 +11,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,53 +21,9 @@
 /* Above the descriptors that shell scripts pick for themselves. */
 #define SEAT_FD_FLOOR 500
 
-/* Only the folder is resolved: a preload is known by its name. */
-static bool is_found_in(const char *base, const char *place, const char *name, char out[PATH_MAX])
-{
-    char folder[PATH_MAX] = "";
-    text_append(folder, sizeof folder, "%s/%s", *place == '/' ? "" : base, place);
-    if (!realpath(folder, out))
-        return false;
-    text_append(out, PATH_MAX, "/%s", name);
-    return access(out, R_OK) == 0;
-}
-
-/* Where a prefix's bin is a link to elsewhere, its ".." is not the prefix. The path by which the
- * command was started still names that. */
-static bool is_found_above_link(const char *own, const char *place, const char *name,
-                                char out[PATH_MAX])
-{
-    const char *started = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
-    char folder[PATH_MAX];
-    text_copy(folder, sizeof folder, started ? started : "");
-    char *base = dirname(folder);
-    if (!realpath(base, out) || strcmp(out, own) != 0)
-        return false;
-    for (; strncmp(place, "../", strlen("../")) == 0; place += strlen("../"))
-        base = dirname(base);
-    return is_found_in(base, place, name, out);
-}
-
-/* The places are relative to the command, so that an installation can be moved, and never takes
- * the preload of another. The first is a build folder's, and the second comes from install.cmake.
- */
-static vrl_status find_preload(const char *name, char out[PATH_MAX])
-{
-    char own[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
-        return FAIL_ERRNO("cannot find %s: /proc/self/exe", name);
-    *strrchr(own, '/') = '\0';
-    if (!is_found_in(own, ".", name, out) && !is_found_in(own, PRELOAD_FOLDER, name, out) &&
-        !is_found_above_link(own, PRELOAD_FOLDER, name, out))
-        return FAIL(VRL_E_SYSTEM, "the cap needs %s in %.400s or in %s", name, own, PRELOAD_FOLDER);
-    if (strpbrk(out, ":;"))
-        return FAIL(VRL_E_INVALID, "the loader cannot preload %.400s, for its ':' or ';'", out);
-    return VRL_OK;
-}
-
 vrl_status launch_find_enclosing(launch *self)
 {
-    vrl_status status = job_chain_load_live(&self->enclosing);
+    vrl_status status = job_chain_load_live(NULL, &self->enclosing);
     if (status == VRL_OK && self->enclosing.count >= MAX_JOB_DEPTH)
         return FAIL(VRL_E_INVALID, "jobs nest at most %d deep", MAX_JOB_DEPTH);
     for (size_t i = 0; status == VRL_OK && i < self->enclosing.count; i++)
@@ -83,7 +38,7 @@ vrl_status launch_prepare(launch *self, bool is_capped, bool is_gated)
     if (is_gated && self->is_in_parkable_job)
         return FAIL(VRL_E_INVALID,
                     "a job inside a parkable job parks with that one, so leave out --parkable");
-    vrl_status status = find_preload(is_gated ? GATED_PRELOAD_NAME : PRELOAD_NAME, self->preload);
+    vrl_status status = preload_find(is_gated ? GATED_PRELOAD_NAME : PRELOAD_NAME, self->preload);
     if (status != VRL_OK)
         *self->preload = '\0';
     /* On the host device it only refuses the cards to a program that unhides them. */
@@ -161,26 +116,32 @@ static bool set_cards(const launch *self, const lease_record *own)
     return setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1) == 0 && unsetenv("VRAMLET_DEVICE") == 0;
 }
 
-static vrl_status set_variables(const launch *self, const vrl_ledger *ledger,
-                                const lease_record *own)
+vrl_status launch_describe_job(const launch *self, const vrl_ledger *ledger,
+                               const lease_record *own, char **out)
 {
-    char id[24];
-    snprintf(id, sizeof id, "%" PRIu64, own->rank.id);
-    char *chain;
     /* The processes make their requests from this copy, and only while the job is resident. */
     lease_record *granted = lease_copy(own, ALL_CARDS);
     if (!granted)
         return FAIL_HOST_OOM();
     granted->state = LEASE_RESIDENT;
     granted->idle_since_ns = 0;
-    vrl_status status = job_chain_extend(&self->enclosing, ledger->folder, granted, &chain);
+    vrl_status status = job_chain_extend(&self->enclosing, ledger->folder, granted, out);
     free(granted);
+    return status;
+}
+
+static vrl_status set_variables(const launch *self, const vrl_ledger *ledger,
+                                const lease_record *own)
+{
+    char id[24];
+    snprintf(id, sizeof id, "%" PRIu64, own->rank.id);
+    char *chain = NULL;
+    vrl_status status = launch_describe_job(self, ledger, own, &chain);
     if (status != VRL_OK)
         return status;
     bool is_set = setenv(JOB_VARIABLE, chain, 1) == 0 && setenv("VRAMLET_LEASE_ID", id, 1) == 0 &&
                   setenv("VRAMLET_DIR", ledger->folder, 1) == 0 && set_cards(self, own);
-    /* Else JAX takes three quarters of the card in one segment, which can only move whole. */
-    is_set &= !self->is_gated || setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false", 0) == 0;
+    is_set &= !self->is_gated || setenv(JAX_VARIABLE, "false", 0) == 0;
     free(chain);
     return is_set ? VRL_OK : FAIL_HOST_OOM();
 }

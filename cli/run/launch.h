@@ -7,6 +7,9 @@
 #include <limits.h>
 #include <signal.h>
 
+/* Unless it is false, JAX takes three quarters of the card in one segment, which can only move whole. */
+#define JAX_VARIABLE "XLA_PYTHON_CLIENT_PREALLOCATE"
+
 typedef struct launch {
     char **command;
     bool is_in_parkable_job;
@@ -24,6 +27,10 @@ void launch_free(launch *self);
 
 /* 0 if the command could be run now. Else it says why not, and returns a shell's exit code. */
 int launch_check_command(const launch *self);
+
+/* The value of VRAMLET_JOB, which the caller frees. */
+vrl_status launch_describe_job(const launch *self, const vrl_ledger *ledger,
+                               const lease_record *own, char **out);
 
 /* Every signal is blocked in the caller from here on. */
 vrl_status launch_start(const launch *self, const vrl_ledger *ledger, lease_file *lease,

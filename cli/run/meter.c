@@ -1,13 +1,13 @@
 #include "run/meter.h"
 
 #include "process.h"
+#include "run/job_processes.h"
 
 #include "base/arith.h"
 #include "ledger/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 meter meter_make(const device_list *devices, const lease_record *own)
 {
@@ -27,15 +27,13 @@ static bool may_use_cuda(const device_process *listed)
 
 /* A busy driver takes seconds to let go of a process, which stopped counting its use long before.
  */
-static use_sum measure_descendants(vrl_device *device, bool counts_cuda_only)
+static use_sum measure_job(vrl_device *device, bool counts_cuda_only)
 {
-    pid_t own_pid = getpid();
-    pid_list roots = {.items = &own_pid, .count = 1};
     device_processes all = {0};
     use_sum found = {0};
     (void)device->ops->list_processes(device, &all);
     for (size_t i = 0; i < all.count; i++) {
-        if (process_is_in_job((pid_t)all.items[i].pid, &roots)) {
+        if (job_has_process((pid_t)all.items[i].pid)) {
             process each;
             found.processes += process_read((pid_t)all.items[i].pid, &each) && !each.is_ending &&
                                (!counts_cuda_only || may_use_cuda(&all.items[i]));
@@ -56,7 +54,7 @@ bool meter_read(meter *self, const vrl_ledger *ledger, lease_file *lease)
         meter_card *state = &self->cards[i];
         lease_card *card = &own->cards[i];
         use_sum before = lease_read_use(ledger, lease, i);
-        use_sum measured = measure_descendants(state->device, false);
+        use_sum measured = measure_job(state->device, false);
         use_sum after = lease_read_use(ledger, lease, i);
 
         uint64_t counted = max_u64(before.bytes, after.bytes);
@@ -78,12 +76,12 @@ bool meter_read(meter *self, const vrl_ledger *ledger, lease_file *lease)
 
 unsigned meter_count_cuda_processes(const meter *self, unsigned card)
 {
-    return measure_descendants(self->cards[card].device, true).processes;
+    return measure_job(self->cards[card].device, true).processes;
 }
 
 uint64_t meter_measure_bytes(vrl_device *device)
 {
-    return measure_descendants(device, false).bytes;
+    return measure_job(device, false).bytes;
 }
 
 uint64_t meter_peak_bytes(const meter *self, const lease_file *lease, unsigned card)

@@ -179,14 +179,23 @@ static const char *last_part(const char *path)
 }
 
 /* "python train.py" tells jobs apart, where "python" would not. Other arguments may be secret. */
-static void name_after_command(run_options *out)
+static void name_after(const char *word, bool is_module, run_options *out)
 {
-    char **command = out->command;
-    text_copy(out->default_task, sizeof out->default_task, last_part(command[0]));
-    if (command[1] && command[1][0] != '-' && strchr(last_part(command[1]), '.') &&
-        !strpbrk(command[1], "=: "))
-        text_append(out->default_task, sizeof out->default_task, " %s", last_part(command[1]));
+    text_copy(out->default_task, sizeof out->default_task, last_part(out->command[0]));
+    if (word && *word != '-' && (is_module || strchr(last_part(word), '.')) &&
+        !strpbrk(word, "=: "))
+        text_append(out->default_task, sizeof out->default_task, " %s", last_part(word));
     out->task = out->default_task;
+}
+
+/* torchrun adds -u, and Jupyter has -X and -m. */
+void run_options_name_after_program(run_options *self)
+{
+    char **word = self->command + 1;
+    while (*word && (strcmp(*word, "-u") == 0 || strncmp(*word, "-X", 2) == 0))
+        word++;
+    bool is_module = *word && strcmp(*word, "-m") == 0 && strstr(self->command[0], "python");
+    name_after(word[is_module], is_module, self);
 }
 
 static bool is_consistent(const run_options *options, const char *subcommand)
@@ -202,15 +211,35 @@ static bool is_consistent(const run_options *options, const char *subcommand)
     return false;
 }
 
-static vrl_status remember(const struct option *named, run_options *out)
+static vrl_status remember(const struct option *named, const char *value, run_options *out)
 {
     char *word = NULL;
     bool has_value = named->has_arg == required_argument;
     bool is_added = asprintf(&word, "--%s%s%s", named->name, has_value ? "=" : "",
-                             has_value ? optarg : "") >= 0 &&
+                             has_value ? value : "") >= 0 &&
                     words_add(&out->given, word);
     free(word);
     return is_added ? VRL_OK : FAIL_HOST_OOM();
+}
+
+static vrl_status set_option(const struct option *named, const char *value, run_options *out)
+{
+    vrl_status status = apply(named->val, value, out);
+    return status == VRL_OK && named >= known + SUBMIT_ONLY_OPTIONS ? remember(named, value, out)
+                                                                    : status;
+}
+
+run_options run_options_make(void)
+{
+    return (run_options){.waits = true, .timeout_ns = VRL_WAIT_FOREVER};
+}
+
+vrl_status run_options_set(run_options *self, const char *name, const char *value)
+{
+    const struct option *named = known;
+    while (strcmp(named->name, name) != 0)
+        named++;
+    return set_option(named, value, self);
 }
 
 static bool take_option(int option, run_options *out)
@@ -218,9 +247,7 @@ static bool take_option(int option, run_options *out)
     const struct option *named = known;
     while (named->val != option)
         named++;
-    vrl_status status = apply(option, optarg, out);
-    if (status == VRL_OK && named >= known + SUBMIT_ONLY_OPTIONS)
-        status = remember(named, out);
+    vrl_status status = set_option(named, optarg, out);
     if (status != VRL_OK)
         say("--%s: %s", named->name, vrl_error_message());
     return status == VRL_OK;
@@ -228,7 +255,7 @@ static bool take_option(int option, run_options *out)
 
 static bool read_all(int argc, char **argv, bool is_submit, run_options *out, int *exit_code)
 {
-    *out = (run_options){.waits = true, .timeout_ns = VRL_WAIT_FOREVER};
+    *out = run_options_make();
     *exit_code = is_submit ? EXIT_USAGE : EXIT_RUN_FAILED;
     const struct option *options = is_submit ? known : known + SUBMIT_ONLY_OPTIONS;
     for (int option; (option = next_option(argc, argv, options)) != -1;) {
@@ -242,7 +269,7 @@ static bool read_all(int argc, char **argv, bool is_submit, run_options *out, in
     if (!is_consistent(out, argv[0]))
         return false;
     if (!out->task && !out->file)
-        name_after_command(out);
+        name_after(out->command[1], false, out);
     return true;
 }
 

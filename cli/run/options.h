@@ -36,6 +36,13 @@ typedef struct run_options {
  * run_options_free() in any case. */
 bool run_options_read(int argc, char **argv, run_options *out, int *exit_code);
 bool submit_options_read(int argc, char **argv, run_options *out, int *exit_code);
+
+/* For options that come from no command line. `name` has no dashes, and `value` must last. */
+run_options run_options_make(void);
+vrl_status run_options_set(run_options *self, const char *name, const char *value);
+/* After the command, which was written by a launcher as often as by a person. */
+void run_options_name_after_program(run_options *self);
+
 void run_options_free(run_options *self);
 
 #endif

@@ -1,14 +1,13 @@
 #include "run/overrun.h"
 
 #include "cli.h"
-#include "process.h"
+#include "run/job_processes.h"
 
 #include "base/text.h"
 #include "base/units.h"
 #include "ledger/internal.h"
 
 #include <string.h>
-#include <unistd.h>
 
 /* Fewer could catch a dead job's memory on its way back, or another's excess before it shows. */
 #define READINGS_TO_CONFIRM 4
@@ -30,9 +29,8 @@ typedef struct card_balance {
 
 static bool is_inner(const lease_record *holder, const lease_record *own)
 {
-    pid_t own_pid = getpid();
     return holder->rank.id != own->rank.id && holder->pid_namespace == own->pid_namespace &&
-           process_is_in_job((pid_t)holder->pid, &(pid_list){.items = &own_pid, .count = 1});
+           job_has_process((pid_t)holder->pid);
 }
 
 static card_balance add_up(const ledger_reading *view, uint32_t key, const lease_record *own)

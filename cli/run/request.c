@@ -36,13 +36,36 @@ static void settle_no_size(run *self)
     text_copy(options->ceiling, sizeof options->ceiling, UNSWAPPED_CEILING);
 }
 
+/* Its processes choose their own cards, each perhaps another. So it gets all, with the one that it
+ * is about to use first. */
+static vrl_status select_all_cards(run *self)
+{
+    device_list *all = &self->devices;
+    vrl_status status = device_list_cards(all);
+    size_t first = 0;
+    while (first < all->count && strcmp(all->items[first]->uuid, self->attached_uuid) != 0)
+        first++;
+    if (status != VRL_OK || first == all->count)
+        return status != VRL_OK ? status
+                                : FAIL(VRL_E_NO_DEVICE, "%.64s is not a whole card that the driver lists",
+                                       self->attached_uuid);
+    vrl_device *used = all->items[first];
+    all->items[first] = all->items[0];
+    all->items[0] = used;
+    /* Only a lease that takes turns can leave cards alone. */
+    while (all->count > (used->is_unified ? 1 : MAX_CARDS))
+        vrl_device_close(all->items[--all->count]);
+    self->options.cards = (unsigned)all->count;
+    return VRL_OK;
+}
+
 vrl_status run_prepare(run *self)
 {
     /* The driver may start threads, and they must not take the signals meant for the job. */
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &self->launch.signal_mask);
-    vrl_status status = device_select(self->options.selector, false, &self->devices);
+    vrl_status status = self->attached_pid ? select_all_cards(self) : device_select(self->options.selector, false, &self->devices);
     sigprocmask(SIG_SETMASK, &self->launch.signal_mask, NULL);
     if (status != VRL_OK)
         return status;
@@ -70,6 +93,10 @@ vrl_status run_prepare(run *self)
                                   .lease_ns = self->options.lease_ns};
     status = ledger_open_devices(self->devices.items, self->devices.count, &options, &self->ledger);
     self->launch.command = self->options.command;
+    if (self->attached_pid) {
+        self->launch.is_capped = true; /* it has its preload */
+        return status;
+    }
     return status == VRL_OK ? launch_prepare(&self->launch, !first->is_host,
                                              self->options.is_parkable && !first->is_unified)
                             : status;
@@ -80,6 +107,8 @@ static bool tell_progress(void *context, const vrl_wait_progress *progress)
     run *self = context;
     if (self->submitted)
         return !submission_take_orders(self->submitted);
+    if (self->attached_pid)
+        return true;
     if (self->told_place == 0) {
         /* A typo should not come to light only after hours in the queue. */
         self->command_fault = launch_check_command(&self->launch);
@@ -227,6 +256,7 @@ vrl_status run_take_lease(run *self, vrl_lease_id *out_id)
     /* A service never ends, so the batch jobs after it in rank would never run. */
     bool is_batch = self->submitted && self->has_no_size && !self->options.is_service;
     asked.lease_flags |= is_batch ? LEASE_BATCH : 0U;
+    asked.lease_flags |= self->attached_pid && asked.need > 1 ? LEASE_ON_DEMAND : 0U;
     if (is_batch || (self->takes_turns && asked.need < self->ledger->count))
         asked.estimate_bytes = history_entry_estimate_bytes(&self->entry);
     return self->submitted ? reserve_as_submitted(self, &asked, out_id)

@@ -1,6 +1,7 @@
 /* vramlet run: take a lease, start the job under it, and end as the job did. */
 #include "run/run.h"
 
+#include "attach/members.h"
 #include "cli.h"
 #include "run/relay.h"
 #include "run/state.h"
@@ -41,13 +42,13 @@ static void end_unstarted(run *self, vrl_status status)
         job_progress_end(self->progress, JOB_FAILED, code, "%s", vrl_error_message());
 }
 
-static void note_start(run *self, const lease_record *own)
+static void note_cards(job_progress *progress, const lease_record *own, uint32_t used_cards)
 {
-    job_progress *progress = self->progress;
-    *progress = (job_progress){.state = JOB_RUNNING, .start_unix_ns = clock_unix_ns()};
+    *progress->cards = '\0';
     for (unsigned i = 0; i < own->count; i++)
-        text_append(progress->cards, sizeof progress->cards, "%s%s", i ? "," : "",
-                    own->cards[i].uuid);
+        if (i == 0 || !(own->flags & LEASE_ON_DEMAND) || used_cards >> i & 1)
+            text_append(progress->cards, sizeof progress->cards, "%s%s", i ? "," : "",
+                        own->cards[i].uuid);
 }
 
 static void record_start(void *context)
@@ -70,9 +71,12 @@ static void note_end(run *self, const job_outcome *outcome)
         progress->wait_code = EXIT_NO_ROOM;
         reason = "it was ended, since no room came in time";
     }
+    if (outcome->is_end_unknown && !*reason && !*progress->reason && !outcome->was_cancelled)
+        reason = "it gave no exit code, as when a signal kills it";
     text_append(progress->reason, sizeof progress->reason, "%s", reason);
     progress->end_unix_ns = clock_unix_ns();
     progress->has_wait_status = true;
+    progress->is_end_unknown = outcome->is_end_unknown;
     progress->wait_status = status;
     progress->paused_ns = outcome->paused_ns;
     progress->peak_bytes =
@@ -85,7 +89,8 @@ static void note_end(run *self, const job_outcome *outcome)
 static void see_job_through(run *self, lease_file *lease, pid_t job, swap_controller *controller)
 {
     vrl_lease_id id = lease->record->rank.id;
-    note_start(self, lease->record);
+    *self->progress = (job_progress){.state = JOB_RUNNING, .start_unix_ns = clock_unix_ns()};
+    note_cards(self->progress, lease->record, 0);
     oom_kills kills = system_count_oom_kills(); /* here, where it does not delay the job */
     job_outcome outcome = supervise(&(supervision){.ledger = self->ledger,
                                                    .lease = lease,
@@ -95,6 +100,7 @@ static void see_job_through(run *self, lease_file *lease, pid_t job, swap_contro
                                                    .is_nested = self->launch.enclosing.count > 0,
                                                    .on_first_tick = record_start,
                                                    .context = self});
+    note_cards(self->progress, lease->record, outcome.used_cards);
     say_refused_memory(lease, &outcome, self->progress->reason);
     uint64_t budget_bytes = 0;
     for (unsigned i = 0; i < lease->record->count; i++)
@@ -109,6 +115,17 @@ static void see_job_through(run *self, lease_file *lease, pid_t job, swap_contro
     if (self->is_on_terminal || (self->takes_turns && outcome.peak_bytes && !self->submitted))
         say_peak(self, &outcome, budget_bytes);
     note_end(self, &outcome);
+}
+
+static vrl_status welcome_members(run *self, lease_file *lease)
+{
+    char *job;
+    lease->record->pid = (uint64_t)self->attached_pid;
+    (void)lease_file_store(lease); /* the first tick tries again */
+    vrl_status status = launch_describe_job(&self->launch, self->ledger, lease->record, &job);
+    if (status == VRL_OK)
+        members_welcome(job);
+    return status;
 }
 
 static vrl_status start_job(run *self)
@@ -130,7 +147,7 @@ static vrl_status start_job(run *self)
         status = swap_controller_open(self->ledger, lease, &self->devices, swap_options_of(self),
                                       &controller);
     if (status == VRL_OK)
-        status = launch_start(&self->launch, self->ledger, lease, &job);
+        status = self->attached_pid ? welcome_members(self, lease) : launch_start(&self->launch, self->ledger, lease, &job);
     if (status == VRL_OK)
         see_job_through(self, lease, job, controller);
     else
@@ -146,7 +163,7 @@ static void close_run(run *self)
 }
 
 /* A request that was turned down at once is a mistake to correct, and no job for the history. */
-static void run_job(run *self)
+static vrl_status run_job(run *self)
 {
     history_entry_open(&self->entry, &self->options, self->submitted ? self->submitted->id : 0);
     vrl_status status = start_job(self);
@@ -157,6 +174,7 @@ static void run_job(run *self)
         history_entry_write(&self->entry, self->progress) != VRL_OK && self->is_on_terminal)
         say("the job is not in the history: %s", vrl_error_message());
     history_entry_close(&self->entry);
+    return status;
 }
 
 int run_check(const run_options *options, bool checks_command)
@@ -174,7 +192,15 @@ int run_check(const run_options *options, bool checks_command)
 
 void run_submitted(const run_options *options, submission *job, job_progress *out)
 {
-    run_job(&(run){.options = *options, .submitted = job, .progress = out});
+    (void)run_job(&(run){.options = *options, .submitted = job, .progress = out});
+}
+
+vrl_status run_attached(const run_options *options, pid_t first, const char *uuid)
+{
+    job_progress progress = {0};
+    vrl_status status = run_job(&(run){
+        .options = *options, .attached_pid = first, .attached_uuid = uuid, .progress = &progress});
+    return status == VRL_OK ? VRL_OK : FAIL(status, "%s", progress.reason);
 }
 
 int command_run(int argc, char **argv)
@@ -182,7 +208,7 @@ int command_run(int argc, char **argv)
     job_progress progress = {0};
     run self = {.is_on_terminal = isatty(STDERR_FILENO), .progress = &progress};
     if (run_options_read(argc, argv, &self.options, &progress.wait_code))
-        run_job(&self);
+        (void)run_job(&self);
     run_options_free(&self.options);
     /* A shell leaves a loop on Ctrl-C only if its child really died of the signal. */
     if (self.fatal_signal) {

@@ -13,6 +13,9 @@
 typedef struct run {
     run_options options;
     submission *submitted; /* or NULL */
+    /* For a job that is there already: its first process, and the card that this will use. */
+    pid_t attached_pid;
+    const char *attached_uuid;
     launch launch;
     device_list devices;
     vrl_ledger *ledger;

@@ -1,7 +1,9 @@
 #include "run/supervise.h"
 
+#include "attach/members.h"
 #include "cli.h"
 #include "process.h"
+#include "run/job_processes.h"
 #include "run/meter.h"
 #include "run/overrun.h"
 #include "run/relay.h"
@@ -33,28 +35,23 @@ typedef struct supervisor {
     meter meter;
     overrun overrun;
     bool is_nested;
+    bool is_attached; /* then the relay is not used */
     unsigned ticks;
     uint64_t kill_ns; /* when the time is up for a job that is being ended, or 0 */
     bool is_troubled;
     job_outcome outcome;
 } supervisor;
 
-static void signal_job(int signal_number)
-{
-    pid_t own_pid = getpid();
-    process_signal_trees(&(pid_list){.items = &own_pid, .count = 1}, signal_number);
-}
-
 static void begin_ending(supervisor *self, uint64_t grace_ns)
 {
     self->kill_ns = clock_now_ns() + grace_ns;
-    signal_job(SIGTERM);
+    job_signal(SIGTERM);
 }
 
 static void answer_mail(supervisor *self)
 {
     if (self->kill_ns && clock_now_ns() >= self->kill_ns)
-        signal_job(SIGKILL);
+        job_signal(SIGKILL);
     if (record_read_mail(self->lease->fd) != MAIL_CANCEL)
         return;
     record_write_mail(self->lease->fd, MAIL_CANCEL_SEEN);
@@ -106,7 +103,8 @@ static void tick(supervisor *self)
     else /* by now the kernel has wound up the watch, and closing is quick */
         private_close(&self->ledger->spare_watch_fd);
     self->ticks++;
-    relay_tick(&self->relay);
+    if (!self->is_attached)
+        relay_tick(&self->relay);
     ledger_lock(self->ledger);
     answer_mail(self);
     keep_lease(self);
@@ -129,7 +127,7 @@ static void outlast_descendants(supervisor *self)
         if (reaped > 0)
             continue;
         if (clock_now_ns() >= self->kill_ns)
-            signal_job(SIGKILL);
+            job_signal(SIGKILL);
         clock_sleep(FIRST_TICK_NS);
     }
 }
@@ -159,6 +157,31 @@ static bool reap(supervisor *self)
     return false;
 }
 
+/* `received` has the signal 0 after a timeout. True once the job has ended. */
+static bool follow_child(supervisor *self, const siginfo_t *received)
+{
+    int number = received->si_signo;
+    if (number == SIGCHLD && reap(self))
+        return true;
+    if (number > 0 && number != SIGCHLD) {
+        relay_pass_on(&self->relay, received);
+        note_signal(self, number);
+    }
+    relay_follow_stop(&self->relay);
+    return false;
+}
+
+static bool follow_members(supervisor *self, const siginfo_t *received)
+{
+    note_signal(self, received->si_signo);
+    if (members_tend())
+        return false;
+    self->outcome.is_end_unknown = members_exit_code() < 0;
+    self->outcome.wait_status =
+        W_EXITCODE(self->outcome.is_end_unknown ? EXIT_RUN_FAILED : members_exit_code(), 0);
+    return true;
+}
+
 job_outcome supervise(const supervision *given)
 {
     lease_file *lease = given->lease;
@@ -167,6 +190,7 @@ job_outcome supervise(const supervision *given)
                        .lease = lease,
                        .controller = controller,
                        .is_nested = given->is_nested,
+.is_attached = !given->job,
                        .relay = relay_make(given->job),
                        .meter = meter_make(given->devices, lease->record)};
     if (controller && swap_controller_start(controller) != VRL_OK) {
@@ -181,14 +205,10 @@ job_outcome supervise(const supervision *given)
     for (;;) {
         siginfo_t received;
         struct timespec timeout = clock_timespec(sub_or_zero(tick_ns, clock_now_ns()));
-        int number = sigtimedwait(&all, &received, &timeout);
-        if (number == SIGCHLD && reap(&self))
+        if (sigtimedwait(&all, &received, &timeout) < 0)
+            received.si_signo = 0;
+        if ((self.is_attached ? follow_members : follow_child)(&self, &received))
             break;
-        if (number > 0 && number != SIGCHLD) {
-            relay_pass_on(&self.relay, &received);
-            note_signal(&self, number);
-        }
-        relay_follow_stop(&self.relay);
         if (clock_now_ns() >= tick_ns) {
             tick(&self);
             if (self.ticks == 1)
@@ -199,10 +219,12 @@ job_outcome supervise(const supervision *given)
     self.outcome.paused_ns = swap_controller_close(self.controller);
     relay_free(&self.relay);
     overrun_free(&self.overrun);
-    if (self.outcome.has_overrun || self.outcome.verdict)
+    if (!self.is_attached && (self.outcome.has_overrun || self.outcome.verdict))
         outlast_descendants(&self);
-    for (unsigned i = 0; i < lease->record->count; i++)
-        self.outcome.peak_bytes =
-            max_u64(self.outcome.peak_bytes, meter_peak_bytes(&self.meter, lease, i));
+    for (unsigned i = 0; i < lease->record->count; i++) {
+        uint64_t bytes = meter_peak_bytes(&self.meter, lease, i);
+        self.outcome.peak_bytes = max_u64(self.outcome.peak_bytes, bytes);
+        self.outcome.used_cards |= bytes ? 1U << i : 0;
+    }
     return self.outcome;
 }

@@ -17,12 +17,14 @@ function(install_notices destination)
   endforeach()
 endfunction()
 
-function(look_for_preload_in folder)
-  set_property(SOURCE cli/run/launch.c APPEND PROPERTY COMPILE_DEFINITIONS PRELOAD_FOLDER="${folder}")
+# The command and the preloads find each other by these ways.
+function(set_ways to_preload to_command)
+  set_property(SOURCE cli/preload_path.c APPEND PROPERTY COMPILE_DEFINITIONS PRELOAD_FOLDER="${to_preload}")
+  set_property(SOURCE preload/auto/spawn.c APPEND PROPERTY COMPILE_DEFINITIONS COMMAND_FOLDER="${to_command}")
 endfunction()
 
 if(SKBUILD)
-  look_for_preload_in(../lib)
+  set_ways(../lib ../bin)
   return()
 endif()
 
@@ -44,7 +46,8 @@ endfunction()
 # Nothing links to the preloads, so they stay off the linker's path.
 set(preload_folder ${CMAKE_INSTALL_LIBDIR}/vramlet)
 find_way(way_to_preload ${CMAKE_INSTALL_BINDIR} ${preload_folder})
-look_for_preload_in(${way_to_preload})
+find_way(way_to_command ${preload_folder} ${CMAKE_INSTALL_BINDIR})
+set_ways(${way_to_preload} ${way_to_command})
 install(TARGETS command DESTINATION ${CMAKE_INSTALL_BINDIR})
 install(TARGETS vramlet-preload vramlet-park DESTINATION ${preload_folder})
 # It uses the preload beside it.

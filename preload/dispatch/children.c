@@ -70,7 +70,7 @@ static void keep_run_variables(void)
 static void keep_lease_variables(void)
 {
     static const char *const names[] = {(STAMP_VARIABLE "="), "VRAMLET_GROUP=", "VRAMLET_NAME=",
-                                        "VRAMLET_TIMEOUT=", "CUDA_DEVICE_MEMORY_SHARED_CACHE="};
+                                        "VRAMLET_TIMEOUT=", "CUDA_DEVICE_MEMORY_SHARED_CACHE=", (COMMAND_VARIABLE "=")};
     keep_all(size_prefixes, COUNT_OF(size_prefixes));
     keep_all(names, COUNT_OF(names));
 }
@@ -104,6 +104,11 @@ void children_load(void)
     keep_run_variables();
     run_count = variables.count;
     keep_lease_variables();
+}
+
+const char *children_preload_path(void)
+{
+    return preload;
 }
 
 static bool has_other_size(char *const *given)

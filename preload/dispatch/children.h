@@ -4,8 +4,11 @@
 
 #include "ledger/internal.h"
 
-/* Call once, in a process that is in a job, before the program can change its environment. */
+/* Call once, in a process that is or may come to be in a job, before the program can change its environment. */
 void children_load(void);
+
+/* Absolute, once it is loaded. */
+const char *children_preload_path(void);
 
 /* For a program that is about to get `given`. False if that is to be left as it is. It is safe
  * between vfork and exec. */

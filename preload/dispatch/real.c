@@ -50,6 +50,18 @@ COLD static const cuda_api *find_driver(void)
     return earlier;
 }
 
+/* Other threads may still be reading the earlier tables, so those stay. */
+void real_cuda_begin_job(void)
+{
+    static tables for_job;
+    const cuda_api *earlier = vmm_driver;
+    if (!earlier)
+        return;
+    for_job.real = for_job.bare = *earlier;
+    interpose(&for_job.real);
+    vmm_driver = &for_job.bare;
+}
+
 HOT const cuda_api *bare_cuda(void)
 {
     const cuda_api *found = vmm_driver;

@@ -1,6 +1,7 @@
 /* Contexts, modules and limits take memory with no size in the call. So the call goes ahead, its
  * cost is measured, and it is undone if that does not fit. */
 #include "alloc.h"
+#include "auto/join.h"
 #include "hooks.h"
 #include "movable_pools.h"
 #include "shortage.h"
@@ -85,6 +86,7 @@ static bool is_primary_active(cu_device device)
 
 cu_result cuDevicePrimaryCtxRetain(cu_context *context, cu_device device)
 {
+    auto_job_join(device); /* with no gate, only to say what is wrong */
     account *owner = accounts_are_kept() && !is_primary_active(device) ? account_of(device) : NULL;
     creation made = creation_make(owner, true);
     while (begin_creation(&made))

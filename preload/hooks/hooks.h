@@ -27,6 +27,8 @@ const cuda_api *real_cuda(void);
 /* The same, without the table of segments and parking, which lie between the hooks and the driver.
  */
 const cuda_api *bare_cuda(void);
+/* For a process that has come into a job since it loaded the driver. */
+void real_cuda_begin_job(void);
 
 /* The hook for a symbol of the driver's, or NULL. */
 void *hook_named(const char *symbol);

@@ -1,6 +1,7 @@
 /* Showing the budget as the card, to programs that size themselves. The figures come from the job's
  * own charges, so a neighbour changes them only by taking room that the job was promised. */
 #include "account.h"
+#include "auto/join.h"
 #include "hooks.h"
 #include "shortage.h"
 
@@ -27,6 +28,7 @@ static bool view_card(const char *uuid, uint64_t card_free_bytes, budget_view *o
 
 cu_result cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
 {
+    auto_job_join_for_context();
     cu_result result = REAL(cuMemGetInfo_v2, free_bytes, total_bytes);
     const account *own = result == CU_OK ? account_of_context() : NULL;
     budget_view view;

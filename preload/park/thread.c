@@ -1,6 +1,7 @@
 #include "thread.h"
 
 #include "account.h"
+#include "auto/join.h"
 #include "caches.h"
 #include "dispatch/gate/gate.h"
 #include "frameworks.h"
@@ -103,7 +104,8 @@ static void await_next_report(control_client *self)
     bool is_working = clock_now_ns() - self->report.worked_ns < REPORT_INTERVAL_MS * MILLISECOND;
     int looks = is_working ? LOOKS_PER_REPORT : 1;
     int gap_ms = REPORT_INTERVAL_MS / looks;
-    while (!control_client_wait(self, wake_fd, gap_ms) && --looks)
+    int messages_fd = auto_job_pass_on_messages();
+    while (!control_client_wait(self, wake_fd, messages_fd, gap_ms) && --looks)
         orders_note_work(&self->report);
 }
 

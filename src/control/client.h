@@ -28,7 +28,7 @@ control_received control_client_receive(control_client *self, control_message *o
 /* Sends the report if it has changed. */
 void control_client_send_report(control_client *self);
 
-/* True when a message comes or `wake_fd` is readable, and false when the time is up. */
-bool control_client_wait(const control_client *self, int wake_fd, int timeout_ms);
+/* True when a message comes or one of the others is readable, and false when the time is up. */
+bool control_client_wait(const control_client *self, int wake_fd, int other_fd, int timeout_ms);
 
 #endif

@@ -38,7 +38,7 @@ pid_t control_peer_pid(int fd)
     return read_peer(fd, &peer) ? peer.pid : 0;
 }
 
-static bool is_peer(int fd, uid_t owner)
+bool control_is_peer(int fd, uid_t owner)
 {
     struct ucred peer;
     if (!read_peer(fd, &peer))
@@ -63,7 +63,7 @@ int control_accept(int listening_fd)
 {
     for (;;) {
         int fd = private_adopt(accept4(listening_fd, NULL, NULL, SOCKET_FLAGS));
-        if (fd < 0 || is_peer(fd, geteuid()))
+        if (fd < 0 || control_is_peer(fd, geteuid()))
             return fd;
         private_close(&fd);
     }
@@ -82,7 +82,7 @@ int control_connect(int folder_fd, vrl_lease_id id, uid_t owner)
                  ? open_socket()
                  : -1;
     if (fd >= 0 &&
-        (connect(fd, (struct sockaddr *)&address, sizeof address) != 0 || !is_peer(fd, owner)))
+        (connect(fd, (struct sockaddr *)&address, sizeof address) != 0 || !control_is_peer(fd, owner)))
         private_close(&fd);
     private_close(&file_fd);
     return fd;

@@ -71,6 +71,8 @@ int control_listen(int folder_fd, vrl_lease_id id);
 int control_accept(int listening_fd);
 int control_connect(int folder_fd, vrl_lease_id id, uid_t owner);
 
+/* Whether the other end is that user's, or root's. */
+bool control_is_peer(int fd, uid_t owner);
 /* 0 if the other end is outside this PID namespace. */
 pid_t control_peer_pid(int fd);
 

@@ -10,6 +10,7 @@
 #include "ledger/lease/reserve.h"
 
 /* Being one of a job's processes. */
+#include "ledger/lease/auto_job.h"
 #include "ledger/lease/env_lease.h"
 #include "ledger/lease/group.h"
 #include "ledger/lease/job_environment.h"

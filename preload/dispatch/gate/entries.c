@@ -1,7 +1,9 @@
 #include "entries.h"
 
+#include "auto/join.h"
 #include "exports.h"
 #include "fast_path.h"
+#include "first_use.h"
 #include "hooks/hooks.h"
 #include "parking.h"
 #include "streams.h"
@@ -138,6 +140,8 @@ READS_ALL_WORDS static cu_result enter_slowly(WORDS(PARAMETER), double real0, do
     call_handler handler = self->handler;
     call_kind kind = self->kind;
     driver_call call = {function, {WORDS(ARGUMENT)}, {real0, real1}, self->variant, NULL, false};
+    if (auto_job_is_pending() && !first_use_join(&call))
+        return call_forward(&call);
     call.stream = call_stream(&call, self->stream_place);
     if (kind != CALL_QUERY)
         gate_enter_for_stream(kind, call.stream);

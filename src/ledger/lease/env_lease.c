@@ -11,11 +11,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define VRAM_VARIABLE "VRAMLET_VRAM"
-#define GROUP_VARIABLE "VRAMLET_GROUP"
 #define NAME_VARIABLE "VRAMLET_NAME"
 #define TIMEOUT_VARIABLE "VRAMLET_TIMEOUT"
 /* HAMi's names. Its device plugin gives each container a cache file of its own. */
@@ -26,8 +25,7 @@
 #define DEFAULT_TIMEOUT_NS MINUTE
 #define STAMP_PART_DIGITS 16
 
-/* An empty variable counts as unset: Ray and Kubernetes can override one, but not remove it. */
-static const char *text_of(const char *variable)
+const char *env_lease_text(const char *variable)
 {
     const char *text = secure_getenv(variable);
     return text && *text_skip_blanks(text) ? text : NULL;
@@ -40,8 +38,9 @@ static vrl_status blame(const char *variable, vrl_status status)
 
 static vrl_status read_vram(env_lease *self)
 {
-    const char *text = text_of(VRAM_VARIABLE);
-    if (!text)
+    const char *text = env_lease_text(VRAM_VARIABLE);
+    self->is_auto = text && strcasecmp(text, VRAM_AUTO) == 0;
+    if (!text || self->is_auto)
         return VRL_OK;
     uint64_t bytes = 0;
     vrl_status status = vrl_size_parse(text, VRL_MAX_BYTES, &bytes);
@@ -56,7 +55,7 @@ static vrl_status read_vram(env_lease *self)
 /* As HAMi has it, a bare number is bytes, and 0 is no limit. */
 static vrl_status read_limit(const char *variable, uint64_t *out_bytes)
 {
-    const char *text = text_of(variable);
+    const char *text = env_lease_text(variable);
     if (!text)
         return VRL_OK;
     const char *number = text_skip_blanks(text);
@@ -97,11 +96,11 @@ static vrl_status read_sizes(env_lease *self)
 
 static vrl_status read_options(env_lease *self)
 {
-    const char *task = text_of(NAME_VARIABLE);
+    const char *task = env_lease_text(NAME_VARIABLE);
     if (task && strlen(task) > VRL_MAX_TASK_BYTES)
         return FAIL(VRL_E_INVALID, NAME_VARIABLE ": it is over %d bytes long", VRL_MAX_TASK_BYTES);
     text_copy(self->task, sizeof self->task, task ? task : "");
-    const char *timeout = text_of(TIMEOUT_VARIABLE);
+    const char *timeout = env_lease_text(TIMEOUT_VARIABLE);
     self->timeout_ns = DEFAULT_TIMEOUT_NS;
     return timeout ? blame(TIMEOUT_VARIABLE, vrl_duration_parse(timeout, &self->timeout_ns))
                    : VRL_OK;
@@ -115,11 +114,11 @@ static uint64_t hash_text(const char *text, uint64_t seed)
 /* 0 if nothing names one. */
 static uint64_t read_named_group(const env_lease *self)
 {
-    const char *name = text_of(GROUP_VARIABLE);
+    const char *name = env_lease_text(GROUP_VARIABLE);
     if (name)
         return hash_text(name, 0);
     /* The same path is another file in another container. */
-    const char *cache = *self->vram ? NULL : text_of(CACHE_VARIABLE);
+    const char *cache = *self->vram ? NULL : env_lease_text(CACHE_VARIABLE);
     struct stat mounts;
     return cache ? hash_text(cache, stat("/proc/self/ns/mnt", &mounts) == 0 ? mounts.st_ino : 1)
                  : 0;
@@ -128,12 +127,12 @@ static uint64_t read_named_group(const env_lease *self)
 /* A stamp is "TERMS.GROUP". A process whose terms are not its parent's starts a job of its own. */
 static void settle_group(env_lease *self)
 {
-    const char *name = text_of(GROUP_VARIABLE);
+    const char *name = env_lease_text(GROUP_VARIABLE);
     uint64_t terms = hash_text(name ? name : "", hash_text(self->vram, self->limit_bytes));
     terms = hash_bytes(self->card_limit_bytes, sizeof self->card_limit_bytes, terms);
     int length = snprintf(self->stamp, sizeof self->stamp, "%016" PRIx64 ".", terms);
 
-    const char *found = text_of(STAMP_VARIABLE);
+    const char *found = env_lease_text(STAMP_VARIABLE);
     self->is_stamped = found && strncmp(found, self->stamp, length) == 0 &&
                        strspn(found + length, "0123456789abcdef") == STAMP_PART_DIGITS;
     self->group = self->is_stamped ? strtoull(found + length, NULL, 16) : read_named_group(self);
@@ -148,6 +147,7 @@ vrl_status env_lease_read(env_lease *out)
     vrl_status status = read_sizes(out);
     if (status != VRL_OK || !(*out->vram || out->limit_bytes || has_card_limits(out)))
         return status;
+    out->is_auto = false; /* a limit is a size */
     status = read_options(out);
     if (status != VRL_OK)
         return status;
@@ -158,7 +158,7 @@ vrl_status env_lease_read(env_lease *out)
 
 bool env_lease_read_enforced(env_lease *out)
 {
-    if (!text_of(STAMP_VARIABLE))
+    if (!env_lease_text(STAMP_VARIABLE))
         return false;
     char cause[ERROR_MESSAGE_BYTES];
     error_save(cause);

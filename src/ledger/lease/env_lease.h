@@ -7,9 +7,14 @@
 
 /* The preload sets it. It tells descendants their group, and the library that there is a cap. */
 #define STAMP_VARIABLE "VRAMLET_ALLOTMENT"
+#define VRAM_VARIABLE "VRAMLET_VRAM"
+#define VRAM_AUTO "auto"
+#define GROUP_VARIABLE "VRAMLET_GROUP"
+#define COMMAND_VARIABLE "VRAMLET_COMMAND"
 #define ENV_LEASE_TEXT_BYTES 64
 
 typedef struct env_lease {
+    bool is_auto;    /* it has no size, and is then not set: see auto_job.h */
     bool is_set;     /* else the rest means nothing */
     bool is_stamped; /* the environment has `stamp` already */
     char stamp[ENV_LEASE_TEXT_BYTES];
@@ -21,6 +26,9 @@ typedef struct env_lease {
     uint64_t timeout_ns;
     char task[VRL_MAX_TASK_BYTES + 1]; /* or empty */
 } env_lease;
+
+/* NULL also if it is empty: Ray and Kubernetes can override a variable, but not remove it. */
+const char *env_lease_text(const char *variable);
 
 /* From the environment. VRL_E_INVALID names the variable at fault, and leaves `is_set` false. */
 vrl_status env_lease_read(env_lease *out);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "ledger/lease/auto_job.h"
 #include "ledger/store/marks.h"
 #include "ledger/store/record.h"
 #include "ledger/store/scan.h"
@@ -114,9 +115,11 @@ static bool is_alive(const job_link *job)
     return alive;
 }
 
-vrl_status job_chain_load_live(job_chain *out)
+vrl_status job_chain_load_live(const vrl_device *to_use, job_chain *out)
 {
-    vrl_status status = job_chain_parse(secure_getenv(JOB_VARIABLE), out);
+    const char *joined =
+        vramlet_auto_job ? vramlet_auto_job(to_use && !to_use->is_host ? to_use->uuid : NULL) : NULL;
+    vrl_status status = job_chain_parse(joined ? joined : secure_getenv(JOB_VARIABLE), out);
     size_t kept = 0;
     for (size_t i = 0; i < out->count; i++) {
         if (is_alive(&out->items[i]))

@@ -16,8 +16,9 @@ typedef ARRAY(job_link) job_chain;
 
 /* `text` may be NULL. Call job_chain_free() after either, also on failure. */
 vrl_status job_chain_parse(const char *text, job_chain *out);
-/* From the environment, less the jobs that have ended: a shell or tmux can outlive its job. */
-vrl_status job_chain_load_live(job_chain *out);
+/* From the environment, less the jobs that have ended: a shell or tmux can outlive its job. With
+ * VRAMLET_VRAM=auto the process first joins its job, if `to_use` is a card. It may be NULL. */
+vrl_status job_chain_load_live(const vrl_device *to_use, job_chain *out);
 void job_chain_free(job_chain *chain);
 
 /* The variable's value for a new job inside `chain`. The caller frees it. */

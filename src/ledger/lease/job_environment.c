@@ -91,6 +91,12 @@ static bool is_file_named(const char *path, size_t length, const char *name)
     return is_text(start, length - (size_t)(start - path), name, strlen(name));
 }
 
+bool environment_is_our_preload(const char *path, size_t length)
+{
+    return is_file_named(path, length, PRELOAD_NAME) ||
+           is_file_named(path, length, GATED_PRELOAD_NAME);
+}
+
 static void add_search_folder(builder *self, const char *folder, size_t folder_length)
 {
     const char *list = value_or_empty(self->given, SEARCH_VARIABLE);
@@ -125,8 +131,7 @@ static void add_preload(builder *self, const char *path)
             is_present = is_changed = true;
         }
         bool is_gated = is_file_named(item, length, GATED_PRELOAD_NAME);
-        bool is_ours = is_gated || is_file_named(item, length, PRELOAD_NAME) ||
-                       is_file_named(item, length, name);
+        bool is_ours = environment_is_our_preload(item, length) || is_file_named(item, length, name);
         /* A relative path breaks when the program changes its directory. */
         bool will_load =
             *item == '/' || (is_searched && !memchr(item, '/', length)) || is_gated > needs_gate;

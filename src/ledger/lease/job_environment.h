@@ -26,6 +26,9 @@ typedef struct job_environment {
 size_t job_environment_bytes(const job_environment *self, char *const *given);
 char *const *job_environment_build(const job_environment *self, char *const *given, void *buffer);
 
+/* Whether that many bytes of `path` name one of our preloads. */
+bool environment_is_our_preload(const char *path, size_t length);
+
 /* `name` ends at a NUL or an '='. NULL if there is no such variable. */
 const char *environment_find(char *const *entries, const char *name);
 bool environment_has_name(const char *entry, const char *name);

@@ -108,7 +108,7 @@ static vrl_status enter_enclosing_jobs(vrl_ledger *self)
     job_chain chain;
     env_lease env_job;
     bool has_env_lease = env_lease_read_enforced(&env_job);
-    vrl_status status = job_chain_load_live(&chain);
+    vrl_status status = job_chain_load_live(self->drivers[0], &chain);
     for (unsigned i = 0; i < self->count && status == VRL_OK; i++) {
         size_t depth = has_env_lease && self->drivers[i]
                            ? env_lease_depth(&env_job, &chain, self->cards[i].uuid)

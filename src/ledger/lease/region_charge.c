@@ -131,7 +131,7 @@ vrl_status charge_ceiling_bytes(const vrl_device *device, uint64_t *out)
 {
     *out = device->total_bytes;
     job_chain jobs;
-    vrl_status status = job_chain_load_live(&jobs);
+    vrl_status status = job_chain_load_live(device, &jobs);
     for (size_t level = 0; level < jobs.count && status == VRL_OK; level++) {
         const lease_record *held = jobs.items[level].record;
         for (unsigned i = 0; i < held->count; i++)

@@ -103,7 +103,9 @@ static void begin_with_nothing(lease_record *own, const ledger_reading *view)
     for (unsigned i = 0; i < own->count; i++)
         min_bytes = min_u64(min_bytes, own->cards[i].quota_bytes / 2);
     for (lease_card *card = own->cards; card < own->cards + own->count; card++) {
-        card->min_bytes = card->charge_bytes = max_u64(min_bytes, 1);
+        bool is_on_demand = own->flags & LEASE_ON_DEMAND && card != own->cards;
+        card->min_bytes = card->charge_bytes =
+            is_on_demand ? ON_DEMAND_MIN_BYTES : max_u64(min_bytes, 1);
         card->max_bytes = max_u64(card->total_bytes, 2);
         card->fixed_bytes = card->want_bytes = 0;
         card->outside_bytes = reading_outside_bytes(view, card->key);

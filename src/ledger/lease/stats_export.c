@@ -63,7 +63,7 @@ static bool find_job(const vrl_device *device, char path[PATH_MAX], unsigned *ou
     job_chain jobs;
     bool is_found = false;
     error_save(cause);
-    (void)job_chain_load_live(&jobs);
+    (void)job_chain_load_live(device, &jobs);
     bool has_env_lease = find_env_lease(device, &jobs, path);
     error_restore(cause);
     for (size_t level = 0; level < jobs.count && !has_env_lease; level++) {

@@ -8,6 +8,38 @@ static void push(planner *self, entry_list *list, plan_entry *entry)
     self->is_out_of_memory |= !ARRAY_PUSH(list, entry);
 }
 
+static bool asks_for_card(const lease_record *request, const lease_record *job,
+                          const lease_card *card)
+{
+    if (!request)
+        return false;
+    const lease_card *own =
+        request->rank.id == job->rank.id ? lease_find_card(request, card->key) : NULL;
+    return own ? own->want_bytes > ON_DEMAND_MIN_BYTES
+               : request->cards[0].parent_id == job->rank.id &&
+                     lease_find_card(request, card_key(card->uuid, job->rank.id));
+}
+
+static bool is_left_alone(const policy_snapshot *in, const lease_record *job,
+                          const lease_card *card)
+{
+    bool is_alone = lease_leaves_card_alone(job, card) && !asks_for_card(in->request, job, card);
+    for (size_t i = 0; is_alone && i < in->waiter_count; i++)
+        is_alone = !asks_for_card(in->waiters[i].record, job, card);
+    return is_alone;
+}
+
+/* A card that a job leaves alone must not hold it up, nor the job anyone there. So the plan has an
+ * empty card of the job's own in its place. */
+static const lease_card *stand_in_for(planner *self, const plan_card *place, const lease_card *card)
+{
+    lease_card *own = &self->out.stand_ins[place - self->out.cards];
+    *own = *card;
+    own->key = card_key(card->uuid, ~place->entry->record->rank.id);
+    own->outside_bytes = 0;
+    return own;
+}
+
 static void add_cards(planner *self, plan_entry *entry, const lease_card *cards, unsigned count)
 {
     /* A job's process may have changed its user, but the quota is that of the lease. */
@@ -17,15 +49,21 @@ static void add_cards(planner *self, plan_entry *entry, const lease_card *cards,
     entry->count = count;
     self->card_count += count;
     for (unsigned i = 0; i < count; i++) {
-        plan_budget *whole = planner_budget(self, cards[i].key, ALL_USERS);
-        whole->capacity_bytes = max_u64(whole->capacity_bytes, cards[i].capacity_bytes);
-        entry->cards[i] = (plan_card){.card = &cards[i],
-                                      .target_bytes = cards[i].want_bytes,
-                                      .entry = entry,
-                                      .budgets = {whole, planner_budget(self, cards[i].key, uid)}};
-        for (unsigned c = 0; entry->holder && c < entry->holder->count; c++)
-            if (entry->holder->cards[c].card->key == cards[i].key)
-                entry->cards[i].held = &entry->holder->cards[c];
+        const lease_card *card = &cards[i];
+        plan_card *own = &entry->cards[i];
+        *own = (plan_card){.target_bytes = card->want_bytes, .entry = entry};
+        const lease_card *held =
+            entry->holder ? lease_find_card(entry->holder->record, card->key) : NULL;
+        if (held)
+            own->held = &entry->holder->cards[held - entry->holder->record->cards];
+        if (held ? own->held->card != held
+                 : !entry->is_request && is_left_alone(self->in, entry->record, card))
+            card = stand_in_for(self, own, card);
+        own->card = card;
+        plan_budget *whole = own->budgets[BUDGET_OF_CARD] =
+            planner_budget(self, card->key, ALL_USERS);
+        whole->capacity_bytes = max_u64(whole->capacity_bytes, card->capacity_bytes);
+        own->budgets[BUDGET_OF_USER] = planner_budget(self, card->key, uid);
     }
 }
 
@@ -323,8 +361,11 @@ static bool allocate(planner *self)
     const policy_snapshot *in = self->in;
     size_t growths = most_growths(in->request);
     size_t cards = in->request ? in->request->count : 1;
-    for (size_t i = 0; i < in->holder_count; i++)
+    bool needs_stand_ins = false;
+    for (size_t i = 0; i < in->holder_count; i++) {
         cards += in->holders[i]->count;
+        needs_stand_ins |= in->holders[i]->flags & LEASE_ON_DEMAND;
+    }
     for (size_t i = 0; i < in->waiter_count; i++) {
         cards += in->waiters[i].record ? in->waiters[i].name.count : 0;
         growths += most_growths(in->waiters[i].record);
@@ -333,7 +374,9 @@ static bool allocate(planner *self)
     self->out.holders = reallocarray(NULL, entries, sizeof(plan_entry));
     self->out.cards = reallocarray(NULL, cards + growths, sizeof(plan_card));
     self->entry_count = in->holder_count + in->waiter_count;
-    return self->out.holders && self->out.cards;
+    if (needs_stand_ins)
+        self->out.stand_ins = reallocarray(NULL, cards + growths, sizeof(lease_card));
+    return self->out.holders && self->out.cards && (self->out.stand_ins || !needs_stand_ins);
 }
 
 bool planner_add_entries(planner *self)

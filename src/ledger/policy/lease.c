@@ -171,6 +171,14 @@ bool lease_is_range(const lease_record *self)
     return !lease_shrinks(self) && card->min_bytes < card->max_bytes && card_has_limit(card);
 }
 
+bool lease_leaves_card_alone(const lease_record *self, const lease_card *card)
+{
+    return self->flags & LEASE_ON_DEMAND && card != self->cards &&
+           max_u64(card->charge_bytes, card->pending_bytes) <= ON_DEMAND_MIN_BYTES &&
+           !card_use_bytes(card) && !card->swapped_bytes && !card->movable_bytes &&
+           !card->implied_bytes;
+}
+
 bool lease_use_is_known(const lease_record *self)
 {
     return self->flags & (LEASE_COUNTED | LEASE_REPORTS_USE);
@@ -223,7 +231,9 @@ bool lease_is_overdue(const lease_record *self, uint64_t now_ns)
 
 uint64_t lease_promised_bytes(const lease_record *self, const lease_card *card, uint64_t now_ns)
 {
-    return lease_has_promise(self, now_ns) ? max_u64(card->charge_bytes, card->implied_bytes) : 0;
+    return lease_has_promise(self, now_ns) && !lease_leaves_card_alone(self, card)
+               ? max_u64(card->charge_bytes, card->implied_bytes)
+               : 0;
 }
 
 uint64_t lease_held_bytes(const lease_record *self, const lease_card *card, uint64_t now_ns)

@@ -37,6 +37,9 @@
 #define MAX_CARDS 16
 #define MAX_JOB_DEPTH 8
 #define NO_LIMIT UINT64_MAX
+/* A job that chooses its own cards has all of them in its lease, since a record cannot gain one.
+ * This stands for nothing, where 0 would mean that there is no such charge or want. */
+#define ON_DEMAND_MIN_BYTES 1
 
 /* A record with no heartbeat for this long is taken to be stopped. It is also how long a holder has
  * to shrink. */
@@ -74,7 +77,8 @@ enum {
     LEASE_RESTORED = 1U << 14,      /* members may still count their use on a deleted record */
     LEASE_MOVING = 1U << 16,        /* it is swapped, and its use is changing as memory moves */
     LEASE_HAS_CACHE = 1U << 18,     /* asking it to drop that may free memory */
-    LEASE_BATCH = 1U << 19          /* it was submitted with no size */
+    LEASE_BATCH = 1U << 19,         /* it was submitted with no size */
+    LEASE_ON_DEMAND = 1U << 20      /* beyond its first card, its min is ON_DEMAND_MIN_BYTES */
 };
 
 typedef struct lease_rank {
@@ -227,6 +231,9 @@ bool lease_yields_when_idle(const lease_record *self);
 bool lease_takes_turns(const lease_record *self);
 /* Whether it is charged as its members allocate, from its min up to its max. */
 bool lease_is_range(const lease_record *self);
+
+/* Whether it is a card that a job with LEASE_ON_DEMAND has nothing of. */
+bool lease_leaves_card_alone(const lease_record *self, const lease_card *card);
 
 bool lease_use_is_known(const lease_record *self);
 bool lease_is_expired(const lease_record *self, uint64_t now_ns);

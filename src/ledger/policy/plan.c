@@ -151,5 +151,6 @@ void plan_free(lease_plan *self)
 {
     free(self->holders);
     free(self->cards);
+    free(self->stand_ins);
     *self = (lease_plan){0};
 }

@@ -108,6 +108,7 @@ typedef struct lease_plan {
     plan_entry *waiters; /* likewise */
     plan_entry *request; /* the reader's own, or NULL */
     plan_card *cards;
+    lease_card *stand_ins; /* for the cards that jobs leave alone, at the places of `cards` */
 } lease_plan;
 
 /* It takes time in proportion to the records. Call plan_free() also after a failure, which can only

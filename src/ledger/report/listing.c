@@ -193,6 +193,12 @@ static void add_turns(const lease_plan *planned, const plan_entry *entry, const 
     }
 }
 
+/* As the plan has it, which also knows what the job waits for. */
+static bool is_left_alone(const plan_entry *holder, const lease_card *card)
+{
+    return holder->cards[card - holder->record->cards].card != card;
+}
+
 static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
                               const lease_plan *planned, uint32_t key)
 {
@@ -203,7 +209,7 @@ static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
     for (size_t i = 0; i < in.holder_count && status == VRL_OK; i++) {
         const lease_record *holder = in.holders[i];
         const lease_card *card = lease_find_card(holder, key);
-        if (!card || !lease_is_granted(holder))
+        if (!card || !lease_is_granted(holder) || is_left_alone(&planned->holders[i], card))
             continue;
         vrl_reservation shown = describe_holder(holder, card, in.now_ns);
         add_figures(&in, holder, card, &shown);

@@ -44,7 +44,7 @@ static size_t name_leases(vrl_device *device, const char *folder, vrl_lease_id o
     vrl_listing *leases = NULL;
     job_chain jobs;
     size_t count = 0;
-    if (job_chain_load_live(&jobs) == VRL_OK &&
+    if (job_chain_load_live(NULL, &jobs) == VRL_OK &&
         vrl_ledger_open(device, &options, &whole_card) == VRL_OK &&
         vrl_ledger_list(whole_card, &leases) == VRL_OK) {
         for (size_t i = 0; i < vrl_listing_count(leases); i++) {

@@ -338,6 +338,8 @@ static void take_limits(reader *in, lease_record *self)
         card->max_bytes = has_range ? max_bytes : has_limit ? card->charge_bytes : NO_LIMIT;
         if (has_range && self->flags & STORED_IN_TURNS)
             card->max_bytes = max_u64(card->total_bytes, min_bytes);
+        if (self->flags & LEASE_ON_DEMAND && card != self->cards)
+            card->min_bytes = min_u64(card->min_bytes, ON_DEMAND_MIN_BYTES);
     }
 }
 
