@@ -81,6 +81,7 @@ release-check: all .venv/ready
 
 bench: all
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/ledger.py
+	VRAMLET_BUILD=$(BUILD) python3 -B bench/no_prefix.py plain_start
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/heap.py traces variants crowded
 	VRAMLET_BUILD=$(BUILD) python3 -B bench/transfer.py huge_pages
 	@scripts/setup bench

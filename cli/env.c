@@ -121,7 +121,8 @@ static vrl_status turn_off(syntax form)
         return VRL_OK;
     print_unset(form, VRAM_VARIABLE);
     env_lease limits;
-    bool is_in_job = env_lease_text(JOB_VARIABLE) || (env_lease_read(&limits) == VRL_OK && limits.is_set);
+    bool is_in_job =
+        env_lease_text(JOB_VARIABLE) || (env_lease_read(&limits) == VRL_OK && limits.is_set);
     return is_in_job ? VRL_OK : print_preloads(form, "");
 }
 
@@ -169,8 +170,9 @@ int command_env(int argc, char **argv)
     if ((is_off ? turn_off : turn_on)(form) != VRL_OK)
         return say_error(EXIT_FAILURE);
     if (isatty(STDOUT_FILENO) && form != SYNTAX_NONE)
-        say(form == SYNTAX_FISH ? "nothing has changed yet; run: vramlet env%s --shell fish | source"
-                                : "nothing has changed yet; run: eval \"$(vramlet env%s)\"",
+        say(form == SYNTAX_FISH
+                ? "nothing has changed yet; run: vramlet env%s --shell fish | source"
+                : "nothing has changed yet; run: eval \"$(vramlet env%s)\"",
             is_off ? " --off" : "");
     return print_and_finish("");
 }

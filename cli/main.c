@@ -37,11 +37,11 @@ static const struct {
     const char *name;
     int (*run)(int argc, char **argv);
 } commands[] = {
-    {"run", command_run},          {"status", command_status},   {"cancel", command_cancel},
-    {"park", command_park},        {"wake", command_wake},       {"keep-free", command_keep_free},
-    {"replay", command_replay},    {"doctor", command_doctor},   {"top", command_top},
-    {"serve", command_serve},      {"submit", command_submit},   {"logs", command_logs},
-    {"wait", command_wait},        {"history", command_history}, {"rerun", command_rerun},
+    {"run", command_run},           {"status", command_status},   {"cancel", command_cancel},
+    {"park", command_park},         {"wake", command_wake},       {"keep-free", command_keep_free},
+    {"replay", command_replay},     {"doctor", command_doctor},   {"top", command_top},
+    {"serve", command_serve},       {"submit", command_submit},   {"logs", command_logs},
+    {"wait", command_wait},         {"history", command_history}, {"rerun", command_rerun},
     {"priority", command_priority}, {"env", command_env}};
 
 /* NULL if none is near. */

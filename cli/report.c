@@ -57,11 +57,13 @@ static uint64_t reserved_bytes_of(const vrl_reservation *shown)
     return max_u64(has_promise ? shown->budget_bytes : 0, shown->actual_bytes);
 }
 
-static json_t *json_cards(const lease_record *record)
+static json_t *json_cards(const listing_detail *detail)
 {
+    const lease_record *record = detail->record;
     json_t *uuids = json_array();
     for (unsigned i = 0; i < record->count; i++)
-        if (*record->cards[i].uuid) /* a damaged record has none */
+        /* A damaged record has no UUIDs. */
+        if (*record->cards[i].uuid && !(detail->cards_left_alone >> i & 1))
             json_array_append_new(uuids, json_text(record->cards[i].uuid));
     return uuids;
 }
@@ -127,7 +129,7 @@ static json_t *json_entry(const vrl_reservation *shown, const listing_detail *de
         "paused_ms", json_figure(has_no_size, shown->paused_ns / MILLISECOND),
         "switching_ms", json_figure(has_no_size, shown->switching_ns / MILLISECOND),
         "switches", json_figure(has_no_size, shown->switch_count),
-        "cards", json_cards(detail->record),
+        "cards", json_cards(detail),
         "cards_needed", (int)detail->cards_needed,
         "obstacle_elsewhere", (int)detail->is_obstacle_elsewhere,
         "notes", report_notes(shown, detail, device, awaited_task),

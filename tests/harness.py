@@ -258,6 +258,16 @@ class Machine:
         (lease,) = self.device()["leases"]
         return lease
 
+    def supervisors(self):
+        """The PIDs of those that the preload has started here, and of their children."""
+        mark = f"VRAMLET_CONFIG={self.env.get('VRAMLET_CONFIG')}\0".encode()
+        found = []
+        for each in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if b"\0--supervise\0" in (each / "cmdline").read_bytes():
+                    found += [int(each.name)] * (mark in (each / "environ").read_bytes())
+        return found
+
     def close(self):
         # Submitted jobs are in no process group of ours.
         if self.has_submitted:
@@ -268,3 +278,4 @@ class Machine:
             with process:
                 assert "Sanitizer" not in process.said(), process.said()
                 assert "runtime error" not in process.said(), process.said()
+        until(lambda: not self.supervisors())  # they write to the folder

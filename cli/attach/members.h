@@ -9,7 +9,8 @@
 
 #include <vramlet/base.h>
 
-/* Waits for the first, and returns its PID, or 0 if none comes. From here on SIGIO tells of news. */
+/* Waits for the first, and returns its PID, or 0 if none comes. From here on SIGIO tells of news.
+ */
 pid_t members_open(int listening_fd);
 
 /* Answers those that wait, and all later ones. It takes over `job`. */

@@ -7,7 +7,8 @@
 #include <limits.h>
 #include <signal.h>
 
-/* Unless it is false, JAX takes three quarters of the card in one segment, which can only move whole. */
+/* Unless it is false, JAX takes three quarters of the card in one segment, which can only move
+ * whole. */
 #define JAX_VARIABLE "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 typedef struct launch {

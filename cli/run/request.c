@@ -46,9 +46,10 @@ static vrl_status select_all_cards(run *self)
     while (first < all->count && strcmp(all->items[first]->uuid, self->attached_uuid) != 0)
         first++;
     if (status != VRL_OK || first == all->count)
-        return status != VRL_OK ? status
-                                : FAIL(VRL_E_NO_DEVICE, "%.64s is not a whole card that the driver lists",
-                                       self->attached_uuid);
+        return status != VRL_OK
+                   ? status
+                   : FAIL(VRL_E_NO_DEVICE, "%.64s is not a whole card that the driver lists",
+                          self->attached_uuid);
     vrl_device *used = all->items[first];
     all->items[first] = all->items[0];
     all->items[0] = used;
@@ -65,7 +66,9 @@ vrl_status run_prepare(run *self)
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &self->launch.signal_mask);
-    vrl_status status = self->attached_pid ? select_all_cards(self) : device_select(self->options.selector, false, &self->devices);
+    vrl_status status = self->attached_pid
+                            ? select_all_cards(self)
+                            : device_select(self->options.selector, false, &self->devices);
     sigprocmask(SIG_SETMASK, &self->launch.signal_mask, NULL);
     if (status != VRL_OK)
         return status;

@@ -147,7 +147,8 @@ static vrl_status start_job(run *self)
         status = swap_controller_open(self->ledger, lease, &self->devices, swap_options_of(self),
                                       &controller);
     if (status == VRL_OK)
-        status = self->attached_pid ? welcome_members(self, lease) : launch_start(&self->launch, self->ledger, lease, &job);
+        status = self->attached_pid ? welcome_members(self, lease)
+                                    : launch_start(&self->launch, self->ledger, lease, &job);
     if (status == VRL_OK)
         see_job_through(self, lease, job, controller);
     else

@@ -190,7 +190,7 @@ job_outcome supervise(const supervision *given)
                        .lease = lease,
                        .controller = controller,
                        .is_nested = given->is_nested,
-.is_attached = !given->job,
+                       .is_attached = !given->job,
                        .relay = relay_make(given->job),
                        .meter = meter_make(given->devices, lease->record)};
     if (controller && swap_controller_start(controller) != VRL_OK) {

@@ -13,7 +13,7 @@ typedef struct job_outcome {
     bool has_overrun;     /* it was ended for taking a neighbour's room */
     swap_verdict verdict; /* or for being held up */
     uint64_t paused_ns;
-    uint32_t used_cards; /* a bit for each */
+    uint32_t used_cards;          /* a bit for each */
     uint64_t peak_bytes;          /* on the card where it was highest */
     uint64_t peak_resident_bytes; /* of its largest process */
 } job_outcome;
@@ -22,7 +22,7 @@ typedef struct supervision {
     vrl_ledger *ledger;
     lease_file *lease;
     const device_list *devices;
-    pid_t job; /* our child, or 0 for the processes of attach/members.h */
+    pid_t job;                   /* our child, or 0 for the processes of attach/members.h */
     swap_controller *controller; /* it is taken over, and may be NULL */
     bool is_nested;
     void (*on_first_tick)(void *context); /* which a very short job does not reach */

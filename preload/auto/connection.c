@@ -54,9 +54,8 @@ static vrl_status start_if_first(attempt *self)
 static vrl_status ask(const attempt *self, int fd, char out[ATTACH_PACKET_BYTES])
 {
     if (connect(fd, (const struct sockaddr *)&self->address, sizeof self->address) != 0)
-        return errno == ECONNREFUSED || errno == EAGAIN
-                   ? VRL_E_BUSY
-                   : FAIL_ERRNO("cannot reach its supervisor");
+        return errno == ECONNREFUSED || errno == EAGAIN ? VRL_E_BUSY
+                                                        : FAIL_ERRNO("cannot reach its supervisor");
     if (!control_is_peer(fd, geteuid()))
         return FAIL(VRL_E_PERMISSION, "another user has taken the name of its socket");
     ssize_t length;
@@ -73,9 +72,8 @@ static vrl_status ask(const attempt *self, int fd, char out[ATTACH_PACKET_BYTES]
 
 vrl_status connection_open(const char *uuid, int *out_fd, char out_job[ATTACH_PACKET_BYTES])
 {
-    attempt self = {.address.sun_family = AF_UNIX,
-                    .uuid = uuid,
-                    .deadline_ns = clock_now_ns() + ANSWER_NS};
+    attempt self = {
+        .address.sun_family = AF_UNIX, .uuid = uuid, .deadline_ns = clock_now_ns() + ANSWER_NS};
     uint64_t key;
     vrl_status status = group_find_key(&key);
     if (status != VRL_OK)

@@ -53,7 +53,8 @@ static int spawn_and_end(void *context)
 {
     spawning *self = context;
     pid_t pid;
-    self->error = NEXT(posix_spawn)(&pid, self->words[0], &self->actions, NULL, self->words, environ);
+    self->error =
+        NEXT(posix_spawn)(&pid, self->words[0], &self->actions, NULL, self->words, environ);
     return 0;
 }
 

@@ -69,8 +69,12 @@ static void keep_run_variables(void)
 
 static void keep_lease_variables(void)
 {
-    static const char *const names[] = {(STAMP_VARIABLE "="), "VRAMLET_GROUP=", "VRAMLET_NAME=",
-                                        "VRAMLET_TIMEOUT=", "CUDA_DEVICE_MEMORY_SHARED_CACHE=", (COMMAND_VARIABLE "=")};
+    static const char *const names[] = {(STAMP_VARIABLE "="),
+                                        "VRAMLET_GROUP=",
+                                        "VRAMLET_NAME=",
+                                        "VRAMLET_TIMEOUT=",
+                                        "CUDA_DEVICE_MEMORY_SHARED_CACHE=",
+                                        (COMMAND_VARIABLE "=")};
     keep_all(size_prefixes, COUNT_OF(size_prefixes));
     keep_all(names, COUNT_OF(names));
 }

@@ -4,7 +4,8 @@
 
 #include "ledger/internal.h"
 
-/* Call once, in a process that is or may come to be in a job, before the program can change its environment. */
+/* Call once, in a process that is or may come to be in a job, before the program can change its
+ * environment. */
 void children_load(void);
 
 /* Absolute, once it is loaded. */

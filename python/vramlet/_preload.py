@@ -18,6 +18,11 @@ def _places() -> Iterator[Path]:
         yield from (Path(file.locate()) for file in distribution.files or () if file.name == _NAME)
 
 
+def with_gate(preload: str) -> str:
+    """The one for jobs that can be swapped, which lies beside it."""
+    return str(Path(preload).with_name("libvramlet-park.so"))
+
+
 def find_preload() -> str:
     """The one that came with this package, never that of another installation."""
     found = next((path.resolve() for path in _places() if path.is_file()), None)

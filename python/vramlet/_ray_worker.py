@@ -14,6 +14,7 @@ from ray._private.worker import global_worker
 from ._errors import NotFoundError
 
 HOOK_VARIABLE: str = WORKER_PROCESS_SETUP_HOOK_ENV_VAR
+NO_SIZE = "auto"
 
 
 def _why_not_loaded() -> str:
@@ -38,7 +39,11 @@ def _hook_of_job() -> str | None:
 
 
 def check_preload() -> None:
-    if not hasattr(ctypes.CDLL(None), "vramlet_real_dlsym"):
+    if os.environ.get("VRAMLET_VRAM") == NO_SIZE:
+        # It was promised nothing, so it runs also without the preload. Workers may all be in the
+        # process group of their node.
+        os.environ["VRAMLET_GROUP"] = os.environ.get("VRAMLET_GROUP") or f"ray.{os.getpid()}"
+    elif not hasattr(ctypes.CDLL(None), "vramlet_real_dlsym"):
         raise NotFoundError(
             f"this worker would have no cap, since its node lacks vramlet's preload: "
             f"{_why_not_loaded()}. Install vramlet at the same path on every node"

@@ -3,13 +3,15 @@
     @ray.remote(**vramlet.ray.options("10G"))
     def train(): ...
 
-Ray places the worker by a fraction of a card. The preload in that worker takes the lease.
+Ray places the worker by a fraction of a card. The preload in that worker takes the lease. With no
+size, workers that do not fit together take turns.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -18,15 +20,19 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ._errors import InvalidError
 from ._ledger import Ledger
-from ._preload import find_preload
-from ._ray_worker import HOOK_VARIABLE, check_preload
+from ._preload import find_preload, with_gate
+from ._ray_worker import HOOK_VARIABLE, NO_SIZE, check_preload
 from ._units import Duration, Size, format_size, nanoseconds, parse_size
 
 __all__ = ["options"]
 
 _STEPS_PER_CARD = 10_000  # Ray counts resources in these
 _SURVEY_SECONDS = 120
+_SHARE_WITH_NO_SIZE = 0.25
 _LONGEST_TIMEOUT_MS = 100 * 365 * 86_400_000
+
+_HOOK = f"{check_preload.__module__}.{check_preload.__name__}"
+_JAX_VARIABLE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 class _Cards(NamedTuple):
@@ -35,7 +41,11 @@ class _Cards(NamedTuple):
 
 
 def _survey_node(card_count: int) -> _Cards:
-    capacities = (Ledger(index).status().capacity_bytes for index in range(card_count))
+    # A job with no size is no budget, and asking would begin one.
+    whole_card = os.environ.get("VRAMLET_VRAM") == NO_SIZE
+    capacities = (
+        Ledger(index, whole_card=whole_card).status().capacity_bytes for index in range(card_count)
+    )
     return _Cards(min(capacities), find_preload())
 
 
@@ -89,8 +99,28 @@ def _with_variables(runtime_env: Mapping[str, Any], ours: dict[str, str]) -> dic
     return {**runtime_env, "env_vars": theirs | ours | preloads}
 
 
+def _with_no_size(group: str | None, ray_options: dict[str, Any]) -> dict[str, Any]:
+    runtime_env = ray_options.get("runtime_env") or {}
+    variables = {
+        "LD_PRELOAD": with_gate(find_preload()),
+        "VRAMLET_VRAM": NO_SIZE,
+        "VRAMLET_GROUP": group or "",
+        "VRAMLET_COMMAND": "",
+        HOOK_VARIABLE: _HOOK,
+    }
+    if _JAX_VARIABLE not in (runtime_env.get("env_vars") or {}):
+        variables[_JAX_VARIABLE] = "false"
+    defaults = {"num_gpus": _SHARE_WITH_NO_SIZE}
+    return defaults | ray_options | {"runtime_env": _with_variables(runtime_env, variables)}
+
+
 def options(
-    vram: Size, *, capacity: Size | None = None, timeout: Duration = 60, **ray_options: Any
+    vram: Size | None = None,
+    *,
+    capacity: Size | None = None,
+    timeout: Duration = 60,
+    group: str | None = None,
+    **ray_options: Any,
 ) -> dict[str, Any]:
     """The arguments for `ray.remote()` or `.options()` that give one worker `vram` of one card.
 
@@ -98,9 +128,16 @@ def options(
     of the smallest card; by default each node with a GPU is asked. `timeout` is how long the worker
     waits for room. The rest are Ray's own options, and are passed on.
 
+    With no `vram` the worker is a job with no size, and `num_gpus` only says how many share a card:
+    0.25 by default. Workers that wait for each other need the same `group`, to take turns as one.
+
     A lease lasts as long as its worker. So a function that gets these through `.options()` must be
     declared with `max_calls=1`, which Ray assumes when `ray.remote()` gets them.
     """
+    if vram is None:
+        return _with_no_size(group, ray_options)
+    if group:
+        raise InvalidError("a group is for workers with no size")
     if "num_gpus" in ray_options:
         raise InvalidError("num_gpus follows from the size, so leave it out")
     timeout_ms = min(-(-nanoseconds(timeout) // 10**6), _LONGEST_TIMEOUT_MS)
@@ -120,7 +157,7 @@ def options(
         # Each worker is a job of its own, whatever job the node was started in.
         "VRAMLET_GROUP": "",
         "VRAMLET_ALLOTMENT": "",
-        HOOK_VARIABLE: f"{check_preload.__module__}.{check_preload.__name__}",
+        HOOK_VARIABLE: _HOOK,
     }
     return ray_options | {
         "num_gpus": _fraction(budget_bytes, cards.capacity_bytes),

@@ -60,6 +60,7 @@ void control_client_send_report(control_client *self)
 bool control_client_wait(const control_client *self, int wake_fd, int other_fd, int timeout_ms)
 {
     struct pollfd sources[] = {{.fd = self->fd, .events = POLLIN},
-                               {.fd = wake_fd, .events = POLLIN}, {.fd = other_fd, .events = POLLIN}};
+                               {.fd = wake_fd, .events = POLLIN},
+                               {.fd = other_fd, .events = POLLIN}};
     return poll(sources, COUNT_OF(sources), timeout_ms) != 0;
 }

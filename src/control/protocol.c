@@ -81,8 +81,8 @@ int control_connect(int folder_fd, vrl_lease_id id, uid_t owner)
     int fd = fstat(file_fd, &about) == 0 && S_ISSOCK(about.st_mode) && about.st_uid == owner
                  ? open_socket()
                  : -1;
-    if (fd >= 0 &&
-        (connect(fd, (struct sockaddr *)&address, sizeof address) != 0 || !control_is_peer(fd, owner)))
+    if (fd >= 0 && (connect(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+                    !control_is_peer(fd, owner)))
         private_close(&fd);
     private_close(&file_fd);
     return fd;

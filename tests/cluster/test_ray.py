@@ -243,3 +243,38 @@ def test_a_node_that_runs_under_a_budget_hands_out_only_that(nodes):
             ray.kill(actor)
     finally:
         nodes.cluster.remove_node(node)
+
+
+class Marked:
+    def fill(self, gib, mark):
+        from cuda_by_hand import Memory  # noqa: PLC0415 - only the worker has it
+
+        self.held = Memory(gib, mark)
+
+    def mark(self):
+        return self.held.mark()
+
+
+def start_with_no_size(count, **more):
+    path = {"PYTHONPATH": f"{BUILD / 'python'}:{ROOT / 'tests/programs'}"}
+    given = options(resources={"small": 1}, runtime_env={"env_vars": path}, **more)
+    return [ray.remote(**given)(Marked).remote() for _ in range(count)]
+
+
+def test_workers_with_no_size_that_do_not_fit_all_finish(nodes):
+    actors = start_with_no_size(3)
+    get([each.fill.remote(5, mark) for mark, each in enumerate(actors, 1)])
+    assert get([each.mark.remote() for each in actors]) == [1, 2, 3]
+    jobs = nodes["small"].device()["leases"]
+    assert [each["no_size"] for each in jobs] == [True] * 3
+    assert sum(each["swapped_bytes"] > 0 for each in jobs) >= 2
+    for each in actors:
+        ray.kill(each)
+
+
+def test_workers_with_no_size_in_one_group_are_one_job(nodes):
+    actors = start_with_no_size(2, group="ranks")
+    get([each.fill.remote(1, 0) for each in actors])
+    assert nodes["small"].lease()["actual_bytes"] == 2 * (GIB + CONTEXT)
+    for each in actors:
+        ray.kill(each)

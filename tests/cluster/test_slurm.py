@@ -7,6 +7,8 @@ import pytest
 from slurm_node import SlurmNode
 
 from harness import BUILD, CARDS, GIB, MIB, PROGRAMS, Machine, until
+from no_prefix import filling_script
+from no_size import CONTEXT
 
 OUT_OF_MEMORY = 2
 CLIENT = PROGRAMS / "gpu_client"
@@ -155,3 +157,20 @@ def test_a_job_does_not_start_where_its_shards_cannot_be_enforced(slurm):
     state, said = outcome(slurm, sbatch(slurm, "echo started", "--gres=shard:1"))
     assert state == "FAILED"
     assert "cannot read /nowhere/libvramlet-preload.so" in said and "started" not in said
+
+
+def test_jobs_with_no_size_that_do_not_fit_all_finish(slurm):
+    script = filling_script(slurm.machine.folder, 3)
+    slurm.set_prolog("--no-size")
+    try:
+        on_one_card = f"CUDA_VISIBLE_DEVICES={CARDS[0]} {script}"
+        ids = [sbatch(slurm, on_one_card, "--gres=shard:1") for _ in range(3)]
+        outcomes = [outcome(slurm, each) for each in ids]
+        assert [(state, text.split()[-1]) for state, text in outcomes] == [
+            ("COMPLETED", "intact")
+        ] * 3
+        job = srun(slurm, "--gres=shard:2", tasks=2)
+        (lease,) = leases(slurm)
+        assert (lease["no_size"], lease["actual_bytes"], job.finish()) == (True, 2 * CONTEXT, 0)
+    finally:
+        slurm.set_prolog()

@@ -15,6 +15,7 @@ def prolog(tmp_path):
     """Runs an installed copy. `resources` is what the controller says that the job asked for."""
     installed = shutil.copy(ROOT / "packaging/slurm/slurm-task-prolog", tmp_path)
     (tmp_path / "libvramlet-preload.so").touch()
+    (tmp_path / "libvramlet-park.so").touch()
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/link").symlink_to(installed)
 
@@ -53,6 +54,30 @@ def test_it_adds_the_preload_beside_it_once_and_last(prolog, tmp_path):
 
 def test_a_job_without_shards_keeps_its_own_variables(prolog):
     assert prolog(SLURM_SHARDS_ON_NODE="", VRAMLET_VRAM="2G", VRAMLET_GROUP="mine") == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "variables"),
+    [
+        (["--no-size"], {}),
+        (["--no-size"], {"SLURM_SHARDS_ON_NODE": ""}),
+        ([], {"SLURM_SHARDS_ON_NODE": "", "VRAMLET_VRAM": "auto", "VRAMLET_GROUP": "slurm.c.6"}),
+    ],
+)
+def test_a_job_with_no_size_is_one_group_with_the_nodes_preload(
+    prolog, tmp_path, options, variables
+):
+    code, lines = prolog(*options, **variables)
+    exported = dict(each[7:].split("=", 1) for each in lines if each.startswith("export "))
+    assert (code, exported["VRAMLET_VRAM"], exported["VRAMLET_GROUP"]) == (0, "auto", "slurm.c.7")
+    assert exported["LD_PRELOAD"] == f"{tmp_path}/libvramlet-park.so"
+    (tmp_path / "libvramlet-park.so").unlink()
+    code, (line,) = prolog(*options, **variables)
+    assert (code, line.startswith("print vramlet: this job runs without sharing")) == (0, True)
+
+
+def test_shards_are_a_size_also_for_a_job_from_a_sharing_shell(prolog):
+    assert "export VRAMLET_VRAM=4096M" in prolog(VRAMLET_VRAM="auto")[1]
 
 
 def test_a_jobs_name_stays_on_its_line_and_within_the_limit(prolog):

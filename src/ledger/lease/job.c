@@ -117,8 +117,9 @@ static bool is_alive(const job_link *job)
 
 vrl_status job_chain_load_live(const vrl_device *to_use, job_chain *out)
 {
-    const char *joined =
-        vramlet_auto_job ? vramlet_auto_job(to_use && !to_use->is_host ? to_use->uuid : NULL) : NULL;
+    const char *joined = vramlet_auto_job
+                             ? vramlet_auto_job(to_use && !to_use->is_host ? to_use->uuid : NULL)
+                             : NULL;
     vrl_status status = job_chain_parse(joined ? joined : secure_getenv(JOB_VARIABLE), out);
     size_t kept = 0;
     for (size_t i = 0; i < out->count; i++) {

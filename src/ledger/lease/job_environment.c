@@ -131,7 +131,8 @@ static void add_preload(builder *self, const char *path)
             is_present = is_changed = true;
         }
         bool is_gated = is_file_named(item, length, GATED_PRELOAD_NAME);
-        bool is_ours = environment_is_our_preload(item, length) || is_file_named(item, length, name);
+        bool is_ours =
+            environment_is_our_preload(item, length) || is_file_named(item, length, name);
         /* A relative path breaks when the program changes its directory. */
         bool will_load =
             *item == '/' || (is_searched && !memchr(item, '/', length)) || is_gated > needs_gate;

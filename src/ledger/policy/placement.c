@@ -27,7 +27,9 @@ static int64_t spare_bytes(const policy_snapshot *in, const lease_record *job,
     uint64_t bytes = 0;
     for (size_t i = 0; i < in->holder_count; i++) {
         const lease_card *held = lease_find_card(in->holders[i], card->key);
-        bytes += held && !lease_leaves_card_alone(in->holders[i], held) ? demand_bytes(in->holders[i], held, in->now_ns) : 0;
+        bytes += held && !lease_leaves_card_alone(in->holders[i], held)
+                     ? demand_bytes(in->holders[i], held, in->now_ns)
+                     : 0;
     }
     return (int64_t)min_u64(card->capacity_bytes, snapshot_left_bytes(in, job, card)) -
            (int64_t)bytes;

@@ -194,9 +194,12 @@ static void add_turns(const lease_plan *planned, const plan_entry *entry, const 
 }
 
 /* As the plan has it, which also knows what the job waits for. */
-static bool is_left_alone(const plan_entry *holder, const lease_card *card)
+static uint32_t cards_left_alone(const plan_entry *holder)
 {
-    return holder->cards[card - holder->record->cards].card != card;
+    uint32_t cards = 0;
+    for (unsigned i = 0; i < holder->count; i++)
+        cards |= holder->cards[i].card != &holder->record->cards[i] ? 1U << i : 0;
+    return cards;
 }
 
 static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
@@ -209,7 +212,8 @@ static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
     for (size_t i = 0; i < in.holder_count && status == VRL_OK; i++) {
         const lease_record *holder = in.holders[i];
         const lease_card *card = lease_find_card(holder, key);
-        if (!card || !lease_is_granted(holder) || is_left_alone(&planned->holders[i], card))
+        uint32_t alone = cards_left_alone(&planned->holders[i]);
+        if (!card || !lease_is_granted(holder) || alone >> (card - holder->cards) & 1)
             continue;
         vrl_reservation shown = describe_holder(holder, card, in.now_ns);
         add_figures(&in, holder, card, &shown);
@@ -219,10 +223,12 @@ static vrl_status add_holders(vrl_listing *listing, const ledger_reading *view,
         add_target(&planned->holders[i], in.now_ns, &shown);
         if (lease_takes_turns(holder))
             add_turns(planned, &planned->holders[i], card, &shown);
-        status = add_row(listing, shown,
-                         (listing_detail){.record = holder,
-                                          .cards_needed = holder->count,
-                                          .obstacle = shown.obstacle});
+        status = add_row(
+            listing, shown,
+            (listing_detail){.record = holder,
+                             .cards_left_alone = alone,
+                             .cards_needed = holder->count - (unsigned)__builtin_popcount(alone),
+                             .obstacle = shown.obstacle});
     }
     return status;
 }

@@ -10,6 +10,7 @@ vrl_status listing_make(ledger_reading *view, uint32_t key, bool of_waiters, vrl
 /* What a vrl_reservation leaves out about a lease or a waiter with several cards. */
 typedef struct listing_detail {
     const lease_record *record; /* it lasts as long as the reading */
+    uint32_t cards_left_alone;  /* a bit for each that a holder only may come to use */
     unsigned cards_needed;      /* below the record's count if a waiter has a choice */
     vrl_obstacle obstacle;      /* this card's, unless it is elsewhere */
     bool is_obstacle_elsewhere; /* only other cards hold the waiter up */
