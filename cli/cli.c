@@ -20,7 +20,10 @@ void say(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "vramlet: %s\n", text_for_terminal(raw, safe, sizeof safe));
+    /* In one write. From glibc 2.37 on, fprintf would make one for each 128 bytes. */
+    char line[sizeof safe + sizeof "vramlet: \n"];
+    snprintf(line, sizeof line, "vramlet: %s\n", text_for_terminal(raw, safe, sizeof safe));
+    fputs(line, stderr);
 }
 
 int say_error(int code)

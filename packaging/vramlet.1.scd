@@ -70,6 +70,19 @@ escapes its cap is ended once it takes room that was promised to others.
 	How long the lease keeps its promise while the whole job is stopped. The
 	default is 24 hours.
 
+## env [OPTIONS]
+
+Prints the commands that make every CUDA program of this shell a job with no
+size, from its first use of a card. Run them with *eval "$(vramlet env)"*. A job
+is a process group, and the ranks of a launcher belong to the launcher's.
+
+*--off*
+	Print the commands that undo that.
+
+*--shell* _SHELL_
+	*sh* (the default), *bash*, *zsh* or *fish*. *none* gives lines of
+	_NAME_=_VALUE_, for systemd and docker.
+
 ## submit [OPTIONS] [--] COMMAND [ARGUMENTS]
 
 Queues _COMMAND_, prints its id, and returns. The job outlives the terminal, and
@@ -278,6 +291,16 @@ The other subcommands exit with 1 on failure and 2 on bad usage.
 
 *VRAMLET_CONFIG*
 	Another settings file.
+
+*VRAMLET_VRAM*
+	With a preload in *LD_PRELOAD*: the job's size, or *auto* for none.
+
+*VRAMLET_GROUP*, *VRAMLET_NAME*, *VRAMLET_TIMEOUT*
+	For such a job: a text that its processes share, its name, and how long it
+	waits for room.
+
+*VRAMLET_PRIORITY*, *VRAMLET_SERVICE*
+	With *auto*: as *--priority*, and with 1 as *--service*.
 
 *VRAMLET_TOKEN*
 	The token that *serve* asks for before a change.

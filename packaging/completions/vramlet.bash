@@ -8,6 +8,7 @@ _vramlet_options() {
             --timeout= --no-wait --lease-length=
         ;;
     submit) echo "$(_vramlet_options run)" --after= --file= ;;
+    env) echo --off --shell= ;;
     logs) echo --follow ;;
     wait) echo --all --timeout= ;;
     history) echo --json --last= ;;
@@ -58,7 +59,7 @@ _vramlet() {
     local cur prev words cword split job=
     _init_completion -s -n : || return
     if ((cword == 1)); then
-        _vramlet_offer run submit logs wait history rerun status top serve cancel priority park wake \
+        _vramlet_offer run env submit logs wait history rerun status top serve cancel priority park wake \
             keep-free replay doctor --help --version
         return
     fi
@@ -71,6 +72,7 @@ _vramlet() {
     elif [[ $options == *" $prev= "* ]]; then
         case $prev in
         --vram) _vramlet_offer all ;;
+        --shell) _vramlet_offer sh bash zsh fish none ;;
         --policy) _vramlet_offer lru ;;
         --svg | --file) _filedir ;;
         esac

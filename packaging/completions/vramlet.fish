@@ -43,6 +43,7 @@ complete -c vramlet -f
 
 set -l first complete -c vramlet -n 'test (count (commandline -opc)) = 1'
 $first -a run -d 'Run a program, in turns with others or within a size'
+$first -a env -d 'Share the card from this shell, with no prefix'
 $first -a submit -d 'Queue a program, to run after this terminal has gone'
 $first -a logs -d "Print a submitted job's output"
 $first -a wait -d 'Wait for jobs to end'
@@ -67,6 +68,8 @@ complete -c vramlet -n '__vramlet_in run submit wait park wake keep-free' -l tim
 complete -c vramlet -n '__vramlet_in cancel priority park wake logs wait' -a '(__vramlet_ids)'
 complete -c vramlet -n '__vramlet_in cancel wait' -l all -d 'All of your jobs'
 complete -c vramlet -n '__vramlet_in cancel' -l grace -x -d 'How long until SIGKILL'
+complete -c vramlet -n '__vramlet_in env' -l off -d 'Undo it'
+complete -c vramlet -n '__vramlet_in env' -l shell -x -a 'sh bash zsh fish none' -d 'Whose syntax'
 complete -c vramlet -n '__vramlet_in logs' -l follow -d 'Go on until the job has ended'
 complete -c vramlet -n '__vramlet_in history' -l last -x -d 'Only that many'
 complete -c vramlet -n '__vramlet_in submit' -l after -x -a '(__vramlet_ids)' -d 'Start when those have succeeded'

@@ -25,6 +25,7 @@ local timeout='--timeout=[stop waiting after this long]:time:'
 if ((CURRENT == 2)); then
     local -a subcommands=(
         'run:run a program, in turns with others or within a size'
+        'env:share the card from this shell, with no prefix'
         'submit:queue a program, to run after this terminal has gone'
         "logs:print a submitted job's output"
         'wait:wait for jobs to end'
@@ -78,6 +79,7 @@ serve)
         '*--allow-host=[another name by which clients reach it]:name:' \
         '--idle-timeout=[how long a connection may take to send a request]:time:'
     ;;
+env) _arguments $help '--off[undo it]' '--shell=[whose syntax]:shell:(sh bash zsh fish none)' ;;
 logs) _arguments $help '--follow[go on until the job has ended]' ':job:_vramlet_ids' ;;
 wait) _arguments $help $timeout '--all[all of your jobs]' '*:job:_vramlet_ids' ;;
 history) _arguments $help $json '--last=[only that many]:count:' ;;

@@ -137,13 +137,13 @@ os._exit(int(input()))
 
 def test_busy_jobs_take_turns_with_one_of_run_and_say_for_whom_they_wait(gpu):
     gpu.settle("turn = 4s\n")
-    first = start_busy(gpu, "first", LARGE)
+    first = start_busy(gpu, "first" * 10, LARGE)
     second = client(gpu, "second", LARGE)
     assert second.ask("spin") == 0
     for job in (first, second):
         await_progress(job)
     until(lambda: "vramlet: the job is paused: " in second.said())
-    assert "but first (" in second.said()
+    assert second.said().endswith(") has the turn\n")
     assert [(job.ask("halt"), job.ask("check")) for job in (first, second)] == [(0, 0)] * 2
 
 
