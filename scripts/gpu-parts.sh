@@ -26,6 +26,7 @@ run_benchmark() {
     park_rates | spare_copies | gate_cost) file=park ;;
     torch_switch | first_switch | llama_switch) file=switch ;;
     sweep | server_and_training | two_servers | two_trainings | idle_notebook | above_capacity | alone_speed) file=no_size ;;
+    draw) file=picture ;;
     notebook | two_ranks) file=no_prefix ;;
     start | to_waiter | from_cache | capped_pairs | heap_pairs | adapters) file=baseline ;;
     esac

@@ -219,7 +219,7 @@ def test_a_worker_heeds_leases_that_ray_does_not_know(nodes):
 
 
 def test_the_manuals_example_runs(nodes):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)
+    _, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/no-prefix.md").read_text(), re.S)
     assert f"{[6 * GIB, 2 * GIB]}\n" in output_of_job(code)
 
 

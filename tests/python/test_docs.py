@@ -11,6 +11,7 @@ from harness import BUILD, IS_REAL, PATIENCE_SECONDS, ROOT, import_package, unsh
 
 import_package()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OTHER_PAGES = [ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 SYNOPSIS = re.compile(r"\[--|\[OPTIONS|\bID\b")
 # These install or build, need a terminal, or need another system. Other checks run them.
 NOT_RUN = re.compile(r"(sudo|make|pip|cmake|torchrun) |.*vramlet top|.*-m (venv|vramlet\.torch)")
@@ -29,6 +30,7 @@ def examples(language):
     return [
         pytest.param(code, id=f"{page.stem}-{index}")
         for page in PAGES
+        if page.stem != "getting-started"  # it has a test of its own
         for index, code in enumerate(
             re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
         )
@@ -56,7 +58,10 @@ def test_a_c_example_runs(card, code):
     assert b"iB" in succeed(card, "./example").stdout.read()
 
 
-@pytest.mark.parametrize("code", examples("python"))
+# test_recipes.py has JupyterHub's.
+@pytest.mark.parametrize(
+    "code", [each for each in examples("python") if "c.Spawner" not in each.values[0]]
+)
 def test_a_python_example_runs(machine, code):
     if "ray" in re.findall(r"import (\w+)", code):
         pytest.skip("it needs a cluster; tests/cluster runs it")
@@ -115,18 +120,18 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: page.stem)
 def test_its_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), (path, anchor)
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
 
 
 def test_the_references_are_complete():
     headers = "".join(path.read_text() for path in (ROOT / "include/vramlet").glob("*.h"))
     functions = set(re.findall(r"^VRL_API [^(]*?(\w+)\(", headers, re.M))
-    assert set(re.findall(r"`(vrl_\w+)`", (ROOT / "docs/reference-c.md").read_text())) == functions
+    assert set(re.findall(r"`(vrl_\w+)`", (ROOT / "docs/library.md").read_text())) == functions
     made = subprocess.check_output([sys.executable, ROOT / "scripts/python-reference"], text=True)
     assert made == (ROOT / "docs/reference-python.md").read_text()

@@ -59,4 +59,6 @@ def test_labels_are_bounded_however_many_names_come_and_go(host):
 
 def test_the_manual_names_every_metric(host):
     served = re.findall(r"^# TYPE (\w+)", Server(host).ask("/metrics").text, re.M)
-    assert set(served) == set(re.findall(r"`(vramlet_\w+)`", (ROOT / "docs/http.md").read_text()))
+    assert set(served) == set(
+        re.findall(r"`(vramlet_\w+)`", (ROOT / "docs/watching.md").read_text())
+    )

@@ -1,5 +1,6 @@
-"""The man page and the completions, held to the subcommands and options that the command has."""
+"""--help, the man page and the completions, held to the subcommands and options that the command has."""
 
+import functools
 import os
 import pty
 import re
@@ -9,12 +10,13 @@ import shutil
 import subprocess
 
 import pytest
-from installed import output_of
 
-from harness import BUILD, PATIENCE_SECONDS, ROOT
+from harness import BUILD, IS_SANITIZED, PATIENCE_SECONDS, ROOT, output_of
 
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer has nothing to find here")
 PAGE = (ROOT / "packaging/vramlet.1.scd").read_text()
 COMPLETIONS = ROOT / "packaging/completions"
+BASH_COMPLETION = "/usr/share/bash-completion/bash_completion"
 OPTION = r"--[a-z][a-z-]*"
 SUBCOMMANDS = re.findall(r'\{"([a-z-]+)", command_', (ROOT / "cli/main.c").read_text())
 TABLES = "".join(path.read_text() for path in (ROOT / "cli").rglob("*.c"))
@@ -25,6 +27,7 @@ def answer_to(*words):
     return subprocess.run([BUILD / "vramlet", *words], capture_output=True, text=True).stderr
 
 
+@functools.cache
 def options_of(subcommand):
     """Whether each takes a value, as the parser says. No probe lets the subcommand start."""
     found = {}
@@ -39,7 +42,7 @@ def options_of(subcommand):
 
 
 def bash_offers(line, env, cwd):
-    setup = f". /usr/share/bash-completion/bash_completion; . {COMPLETIONS}/vramlet.bash\n"
+    setup = f". {BASH_COMPLETION}; . {COMPLETIONS}/vramlet.bash\n"
     # Readline calls this in place of listing, with the words split as a user's would be.
     setup += (
         '_show() { _vramlet "$@"; printf "<%s>" "${COMPREPLY[@]}"; echo "END""ED"; }; '
@@ -97,6 +100,9 @@ def fish_offers(line, env, cwd):
 @pytest.fixture(params=[bash_offers, zsh_offers, fish_offers], ids=["bash", "zsh", "fish"])
 def offers(request, host):
     """What a shell offers at the end of a line, in a folder that has one trace."""
+    shell = request.param.__name__.partition("_")[0]
+    if not (os.path.exists(BASH_COMPLETION) if shell == "bash" else shutil.which(shell)):
+        pytest.skip(f"{shell} or its completion is not installed")
     (host.folder / "some.trace").touch()
     env = host.env | {"PATH": f"{BUILD}:{host.env['PATH']}"}
     return lambda line: request.param(line, env, host.folder)
@@ -106,6 +112,12 @@ def test_the_probes_find_every_subcommand_and_option():
     listed = re.findall(r"^  ([a-z-]+)  ", output_of(BUILD / "vramlet", "--help"), re.MULTILINE)
     assert sorted(listed) == sorted(SUBCOMMANDS)
     assert {"--help"}.union(*map(options_of, SUBCOMMANDS)) == ALL_OPTIONS
+
+
+@pytest.mark.parametrize("name", SUBCOMMANDS)
+def test_help_has_each_option(name):
+    expected = options_of(name).keys() - (options_of("run").keys() if name == "submit" else set())
+    assert expected <= set(re.findall(OPTION, output_of(BUILD / "vramlet", name, "--help")))
 
 
 def test_the_man_page_has_each_subcommand_with_its_options():
