@@ -1,6 +1,6 @@
 """Programs in a shell that has had `vramlet env`. Usage: no_prefix.py [PART...]
 
-`plain_start` needs no GPU. The others need an idle 80 GB card, 128 GiB of RAM, PyTorch and ipykernel.
+`plain_start` needs no GPU. The others need what no_size.py does, and ipykernel.
 """
 
 import json
@@ -59,7 +59,7 @@ def run_cell(client: Any, code: str) -> str:
 
 
 def notebook(folder: Path) -> None:
-    from jupyter_client import KernelManager  # noqa: PLC0415 - the first part does without
+    from jupyter_client import KernelManager
 
     training = start_plainly(folder, workload("learn.py", str(LARGE_GIB + 1), None))
     kernel = KernelManager(transport="ipc", ip=str(folder / "kernel"))

@@ -34,7 +34,7 @@ def filling_script(folder, count):
     script.write_text(f"""#!/bin/bash
 coproc {CLIENT}
 read -r _ <&"${{COPROC[0]}}"
-ask() {{ echo "$1" >&"${{COPROC[1]}}"; read -r said <&"${{COPROC[0]}}"; [ "$said" = 0 ] || exit 1; }}
+ask() {{ echo "$1" >&"${{COPROC[1]}}"; read -r said <&"${{COPROC[0]}}"; [ "$said" = 0 ] || exit; }}
 for order in {orders}; do ask "$order"; done
 touch {folder}/filled/$$
 until [ "$(ls {folder}/filled | wc -l)" = {count} ]; do sleep 0.05; done

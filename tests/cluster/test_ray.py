@@ -247,7 +247,7 @@ def test_a_node_that_runs_under_a_budget_hands_out_only_that(nodes):
 
 class Marked:
     def fill(self, gib, mark):
-        from cuda_by_hand import Memory  # noqa: PLC0415 - only the worker has it
+        from cuda_by_hand import Memory
 
         self.held = Memory(gib, mark)
 

@@ -1,4 +1,4 @@
-"""--help, the man page and the completions, held to the subcommands and options that the command has."""
+"""--help, the man page and the completions, held to what the command accepts."""
 
 import functools
 import os

@@ -51,16 +51,17 @@ def test_one_that_has_stopped_growing_lets_the_next_start(gpu):
 
 
 def test_they_run_in_rank_order_and_share_one_turn(gpu):
-    gpu.settle(QUICK)
+    gpu.settle("idle_time = 1m\nturn = 1s\n")  # a crowded CPU must not make one idle
     first = submit_client(gpu, "first", *TAKE_LARGE, "spin")
     until(lambda: len(log_of(gpu, first).split()) == len(TAKE_LARGE) + 3)
     second = submit_client(gpu, "second", *TAKE_LARGE, "spin")
     until(lambda: "second" in running(gpu))
     await_entry(gpu, "second", waits_for=first)
     other = start_busy(gpu, "other", LARGE)
+    switches = entry(gpu, "second")["switches"]
     until(lambda: entry(gpu, "other")["switches"] >= 2)
     await_progress(other)
-    assert len(log_of(gpu, second).split("0\n")) < len(TAKE_LARGE) + 3
+    assert (entry(gpu, "second")["paused"], entry(gpu, "second")["switches"]) == (True, switches)
 
     assert other.ask("halt") == other.finish() == 0
     assert gpu.call("priority", "second", "1").returncode == 0

@@ -65,7 +65,8 @@ def test_the_preload_exports_only_what_it_replaces():
     ]
     others = """dlsym dlopen execl execle execlp execv execve execveat execvp execvpe fexecve
         posix_spawn posix_spawnp system popen wordexp _exit _Exit abort __asan_default_options
-        vramlet_real_dlsym vramlet_ipc_calls""".split()  # noqa: SIM905
+        vramlet_real_dlsym vramlet_ipc_calls vramlet_auto_job
+        vramlet_auto_job_decline""".split()  # noqa: SIM905
     assert exports("libvramlet-preload.so") == {*re.findall(r"X\((\w+),", hooked), *lists, *others}
 
 
@@ -106,15 +107,15 @@ def test_our_declarations_match_nvidias(header):
 
 
 @pytest.mark.parametrize(
-    ("name", "page", "words"),
+    ("name", "words"),
     [
-        ("reserve", "library", "2 GiB reserved, 8 GiB available"),
-        ("allocate", "heap", "(peak 300 MiB)"),
+        ("reserve", "2 GiB reserved, 8 GiB available"),
+        ("allocate", "(peak 300 MiB)"),
     ],
 )
-def test_the_manuals_c_example_runs(host, name, page, words):
+def test_the_manuals_c_example_runs(host, name, words):
     source = (ROOT / f"examples/{name}.c").read_text()
-    assert source.partition("*/\n")[2] in (ROOT / f"docs/{page}.md").read_text()
+    assert source.partition("*/\n")[2] in (ROOT / "docs/library.md").read_text()
     assert words in output_of(BUILD / "examples" / name, env=host.env)
 
 

@@ -125,7 +125,8 @@ if os.fork():
     os._exit(0)
 os.close(writing), os.read(reading, 1), os.setsid()
 cuda = ctypes.CDLL("libcuda.so.1")
-print(cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0), flush=True)
+context = ctypes.byref(ctypes.c_void_p())
+print(cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(context, 0), flush=True)
 os._exit(int(input()))
 """
     job = gpu.start(sys.executable, "-c", code, env=AUTO | {"PYTHONPATH": str(BUILD / "python")})
@@ -229,7 +230,7 @@ children = [start() for _ in range(3)]
 for child in children:
     child.stdin.write(b"context\\n")
     child.stdin.flush()
-print(*(int(child.stdout.readline()) + int(child.stdout.readline()) for child in children), flush=True)
+print(*(int(each.stdout.readline()) + int(each.stdout.readline()) for each in children), flush=True)
 input()
 """
 
@@ -280,7 +281,8 @@ def test_cancel_ends_the_program_and_its_workers_but_not_its_shell(gpu):
 HELD = """
 import ctypes, os
 cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0), cuda.cuCtxSetCurrent(context)
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+cuda.cuCtxSetCurrent(context)
 print("pid", os.getpid(), flush=True)
 cuda.cuMemAlloc_v2(ctypes.byref(context), ctypes.c_size_t(7 << 30))
 """
