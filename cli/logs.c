@@ -72,7 +72,7 @@ static void print_chunk(log_reader *self, size_t length, bool is_last)
         fwrite(self->chunk, 1, length, stdout);
         return;
     }
-    char held[4];
+    char held[4] = "";
     self->held_bytes = is_last ? 0 : count_unfinished(self->chunk + length, length);
     memcpy(held, self->chunk + length - self->held_bytes, self->held_bytes);
     print_as_text(self->chunk, length - self->held_bytes);

@@ -25,8 +25,8 @@
 static void close_programs_files(void)
 {
     int null_fd = open("/dev/null", O_RDWR);
-    dup2(null_fd, STDOUT_FILENO);
-    dup2(null_fd, STDERR_FILENO);
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && null_fd >= 0; fd++)
+        dup2(null_fd, fd);
     DIR *folder = opendir("/proc/self/fd");
     for (struct dirent *entry; folder && (entry = readdir(folder));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
@@ -71,7 +71,7 @@ static pid_t leave_process_group(void)
     return child;
 }
 
-/* *out and `words` are for the caller to free. */
+/* The caller frees *out and the bytes of `all`. */
 static vrl_status read_command(pid_t pid, words *all, char ***out)
 {
     char path[64];
@@ -122,7 +122,7 @@ int command_supervise(const char *uuid)
     signal(SIGCHLD, SIG_DFL);
     close_programs_files();
     pid_t forwarder = leave_process_group();
-    /* The supervisor closes its standard input. */
+    /* The socket moves, since supervise() closes the standard input. */
     pid_t first = members_open(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     dup2(STDOUT_FILENO, STDIN_FILENO);
 

@@ -22,6 +22,7 @@ typedef struct job_member {
     pid_t pid;
     int fd; /* -1 once it is closed, which a program may do and live on */
     bool is_answered;
+    bool is_gone;
     int exit_code;
 } job_member;
 
@@ -108,11 +109,13 @@ static bool has_ended(job_member *self)
 
 static void drop_ended(void)
 {
+    EACH_MEMBER(each)
+    each->is_gone = has_ended(each);
     pthread_mutex_lock(&members.mutex);
     size_t kept = 0;
     EACH_MEMBER(each)
     {
-        if (!has_ended(each))
+        if (!each->is_gone)
             members.all.items[kept++] = *each;
         else if (members.exit_code <= 0)
             members.exit_code = each->exit_code;

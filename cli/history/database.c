@@ -13,7 +13,7 @@
 #define SCHEMA_VERSION 1
 /* A checkpoint waits for the disk twice, so most jobs leave it to a later one. But the next to open
  * the database reads all of the write-ahead log. */
-#define CHECKPOINT_BYTES (128 * 1024)
+#define CHECKPOINT_BYTES ((off_t)128 * 1024)
 
 /* docs/format.md explains the columns. Small pages keep each job's part of that log short. */
 static const char first_settings[] = "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL";

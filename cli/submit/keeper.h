@@ -10,6 +10,6 @@ void keeper_detach(void);
 
 /* Call it once the job's row is in the history, or never will be. `ahead_fd` is as for
  * queue_wait(). */
-void keeper_run(submission *self, const run_options *options, int ahead_fd);
+void keeper_run(submission *job, const run_options *options, int ahead_fd);
 
 #endif

@@ -154,6 +154,6 @@ int auto_job_pass_on_messages(void)
     /* A message is not worth waiting for a full pipe, with the job's turns at stake. */
     while ((length = recv(fd, line, sizeof line, 0)) > 0)
         if (*line == ATTACH_LINE && can_write_at_once(STDERR_FILENO))
-            length = write(STDERR_FILENO, line, (size_t)length);
+            (void)!write(STDERR_FILENO, line, (size_t)length);
     return length < 0 && errno == EAGAIN ? fd : -1;
 }
