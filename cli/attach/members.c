@@ -68,8 +68,7 @@ pid_t members_open(int listening_fd)
 static void answer_all(char kind, const char *text)
 {
     struct iovec parts[] = {{&kind, 1}, {(char *)text, strlen(text)}};
-    EACH_MEMBER(each)
-    {
+    EACH_MEMBER (each) {
         if (!each->is_answered)
             sendmsg(each->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
         each->is_answered = true;
@@ -109,12 +108,11 @@ static bool has_ended(job_member *self)
 
 static void drop_ended(void)
 {
-    EACH_MEMBER(each)
-    each->is_gone = has_ended(each);
+    EACH_MEMBER (each)
+        each->is_gone = has_ended(each);
     pthread_mutex_lock(&members.mutex);
     size_t kept = 0;
-    EACH_MEMBER(each)
-    {
+    EACH_MEMBER (each) {
         if (!each->is_gone)
             members.all.items[kept++] = *each;
         else if (members.exit_code <= 0)
@@ -134,9 +132,9 @@ bool members_tend(void)
     }
     accept_all();
     answer_all(ATTACH_JOB, members.job);
-    EACH_MEMBER(each)
-    if (each->fd >= 0 && dup2(each->fd, STDERR_FILENO) >= 0)
-        break;
+    EACH_MEMBER (each)
+        if (each->fd >= 0 && dup2(each->fd, STDERR_FILENO) >= 0)
+            break;
     return true;
 }
 
@@ -149,8 +147,8 @@ pid_list members_list(void)
 {
     pid_list pids = {0};
     pthread_mutex_lock(&members.mutex);
-    EACH_MEMBER(each)
-    (void)ARRAY_PUSH(&pids, each->pid);
+    EACH_MEMBER (each)
+        (void)ARRAY_PUSH(&pids, each->pid);
     pthread_mutex_unlock(&members.mutex);
     return pids;
 }
