@@ -6,8 +6,12 @@ JOBS ?= $(shell nproc)
 RELEASE = 128d3c4
 RELEASE_BUILD = build-$(RELEASE)
 C_FILES = $(shell find include src preload cli python tests bench examples -name '*.[ch]' -o -name '*.cpp')
-# Debian's pytest is for Debian's Python, which need not be the first on the path.
-PYTHON ?= $(shell python3 -c 'import xdist' 2>/dev/null && echo python3 || echo /usr/bin/python3)
+# The tests get an environment of their own, unless PYTHON names another.
+ifndef PYTHON
+PYTHON = build-test/bin/python
+TEST_TOOLS = build-test/ready viewers
+export VRAMLET_NVIDIA_HEADERS ?= $(shell echo $(CURDIR)/build-test/lib/python*/site-packages/nvidia/cu13/include)
+endif
 BYTECODE = PYTHONDONTWRITEBYTECODE=1
 PYTEST = VRAMLET_BUILD=$(BUILD) $(BYTECODE) $(PYTHON) -m pytest -q
 # Most tests wait more than they compute. With loadgroup a worker takes one test at a time.
@@ -15,8 +19,8 @@ WORKERS ?= $(shell echo $$((3 * $(JOBS))))
 PARALLEL = --numprocesses $(WORKERS) --maxprocesses 12 --dist loadgroup
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure setup deb demo test test-frameworks test-cluster test-release release-check \
-    bench bench-release sanitize sanitize-address sanitize-thread fuzz lint format clean
+.PHONY: all configure setup viewers deb wheel conda demo test test-frameworks test-cluster test-release \
+    release-check bench bench-release sanitize sanitize-address sanitize-thread fuzz lint format clean
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) -- --silent
@@ -30,15 +34,32 @@ setup:
 deb:
 	@scripts/build-deb
 
-demo: all
+wheel:
+	@scripts/build-wheel
+
+conda:
+	@scripts/build-conda
+
+demo: setup
+	@cmake -S . -B $(BUILD) $(CMAKE_FLAGS) --log-level=WARNING >/dev/null
+	@scripts/build-quietly $(BUILD) demo-parts $(JOBS)
 	@python3 -B examples/demo.py $(BUILD)
 
-test: all
+build-test/ready: scripts/test.txt
+	@scripts/setup venv
+	python3 -m venv build-test
+	build-test/bin/pip install --quiet --requirement $<
+	@touch $@
+
+viewers:
+	@scripts/setup viewers || echo "The tests that need them will be skipped."
+
+test: all $(TEST_TOOLS)
 	$(PYTEST) $(PARALLEL) $(TESTS)
 
 # Apart from .venv, since PyTorch wants other releases of NVIDIA's packages.
 build-frameworks/ready: scripts/frameworks.txt
-	@scripts/setup lint
+	@scripts/setup venv
 	python3 -m venv build-frameworks
 	build-frameworks/bin/pip install --quiet --no-compile --requirement $<
 	@touch $@
@@ -51,7 +72,7 @@ test-frameworks: build-frameworks/ready
 	    TESTS="$$(grep -l 'importorskip("t' tests/python/*.py | xargs)"
 
 build-ray/ready: scripts/ray.txt
-	@scripts/setup lint
+	@scripts/setup venv
 	python3 -m venv build-ray
 	build-ray/bin/pip install --quiet --requirement $<
 	@touch $@
@@ -116,7 +137,7 @@ fuzz: setup
 	tests/fuzz/run build-fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 .venv/ready: scripts/requirements.txt
-	@scripts/setup lint
+	@scripts/setup venv
 	python3 -m venv .venv
 	.venv/bin/pip install --quiet --requirement $<
 	@touch $@
@@ -135,4 +156,4 @@ format: .venv/ready
 	.venv/bin/ruff format .
 
 clean:
-	rm -rf build build-*/ .venv
+	rm -rf build build-*/ dist .venv

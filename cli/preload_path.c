@@ -1,5 +1,6 @@
 #include "preload_path.h"
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -36,18 +37,22 @@ static bool is_found_above_link(const char *own, const char *place, const char *
     return is_found_in(base, place, name, out);
 }
 
-/* The places are relative to the command, so that an installation can be moved, and never takes
- * the preload of another. The first is a build folder's, and the second comes from install.cmake.
- */
+/* From install.cmake. They are relative to the command, so that an installation can be moved, and
+ * never takes the preload of another. */
+static const char *const places[] = {PRELOAD_FOLDERS};
+
 vrl_status preload_find(const char *name, char out[PATH_MAX])
 {
     char own[PATH_MAX] = "";
     if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
         return FAIL_ERRNO("cannot find %s: /proc/self/exe", name);
     *strrchr(own, '/') = '\0';
-    if (!is_found_in(own, ".", name, out) && !is_found_in(own, PRELOAD_FOLDER, name, out) &&
-        !is_found_above_link(own, PRELOAD_FOLDER, name, out))
-        return FAIL(VRL_E_SYSTEM, "the cap needs %s in %.400s or in %s", name, own, PRELOAD_FOLDER);
+    bool is_found = is_found_in(own, ".", name, out); /* as in a build folder */
+    for (size_t i = 0; i < COUNT_OF(places) && !is_found; i++)
+        is_found = is_found_in(own, places[i], name, out) ||
+                   is_found_above_link(own, places[i], name, out);
+    if (!is_found)
+        return FAIL(VRL_E_SYSTEM, "the cap needs %s in %.400s or in %s", name, own, places[0]);
     if (strpbrk(out, ":;"))
         return FAIL(VRL_E_INVALID, "the loader cannot preload %.400s, for its ':' or ';'", out);
     return VRL_OK;

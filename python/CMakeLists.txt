@@ -26,8 +26,17 @@ if(SKBUILD)
   install(TARGETS native DESTINATION vramlet)
   install(PROGRAMS ${package_library} DESTINATION vramlet/lib)
   install(FILES ${headers} DESTINATION vramlet/include/vramlet)
-  # The command itself, with no launcher to start Python first. It looks in ../lib for the preload.
-  install(TARGETS command DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(TARGETS vramlet-preload vramlet-park DESTINATION ${SKBUILD_DATA_DIR}/lib)
-  install_notices(${SKBUILD_METADATA_DIR}/licenses)
+  # The command itself, with no launcher to start Python first. It is data and not a script, so that
+  # its relative paths hold inside the wheel too, where auditwheel follows them.
+  install(TARGETS command DESTINATION ${SKBUILD_DATA_DIR}/bin)
+  # Users name the copies in lib in LD_PRELOAD. `pip install --target` drops that folder.
+  foreach(folder lib libexec)
+    install(TARGETS vramlet-preload vramlet-park DESTINATION ${SKBUILD_DATA_DIR}/${folder})
+  endforeach()
+  if(VRAMLET_BUNDLE)
+    install(DIRECTORY ${VRAMLET_BUNDLE}/libraries/ DESTINATION ${SKBUILD_DATA_DIR}/libexec/vramlet)
+    install(DIRECTORY ${VRAMLET_BUNDLE}/notices/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  else()
+    install_notices(${SKBUILD_METADATA_DIR}/licenses)
+  endif()
 endif()

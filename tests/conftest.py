@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("harness", "viewers")
 
 from harness import IS_REAL, IS_SANITIZED, MIB, Machine, output_of, until  # noqa: E402
 
+pytest_plugins = ["skip_summary"]
+
 SLACK = 64 * MIB  # far less than one context
 
 

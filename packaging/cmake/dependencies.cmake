@@ -1,17 +1,24 @@
 # Finds what the build needs. One error names all that is missing, since under pip each attempt
 # is slow and its output long.
 find_package(Threads REQUIRED)
+# conda's compiler has a libc of its own, so it must not be given the system's libraries.
+get_filename_component(compiler_prefix ${CMAKE_C_COMPILER}/../.. ABSOLUTE)
+if(EXISTS ${compiler_prefix}/conda-meta)
+  list(APPEND CMAKE_PREFIX_PATH ${compiler_prefix})
+endif()
 find_path(XXHASH_INCLUDE xxhash.h)
 find_path(JANSSON_INCLUDE jansson.h)
 # Static where possible: `vramlet run` starts sooner, and needs nothing installed beside it.
-find_library(JANSSON_LIBRARY NAMES libjansson.a jansson)
+# NAMES_PER_DIR keeps the system's archive from winning over a conda environment's library.
+find_library(JANSSON_LIBRARY NAMES libjansson.a jansson NAMES_PER_DIR)
 find_path(SQLITE_INCLUDE sqlite3.h)
-find_library(SQLITE_LIBRARY NAMES libsqlite3.a sqlite3)
+find_library(SQLITE_LIBRARY NAMES libsqlite3.a sqlite3 NAMES_PER_DIR)
 find_path(EVENT_INCLUDE event2/http.h)
-find_library(EVENT_LIBRARY NAMES libevent.a event)
+find_library(EVENT_LIBRARY NAMES libevent.a event NAMES_PER_DIR)
 find_path(CURSES_INCLUDE curses.h PATH_SUFFIXES ncursesw)
-find_library(CURSES_LIBRARY NAMES libncursesw.a ncursesw)
-find_library(TERMINFO_LIBRARY NAMES libtinfo.a tinfo) # some systems have it inside ncursesw
+find_library(CURSES_LIBRARY NAMES libncursesw.a ncursesw NAMES_PER_DIR)
+# Some systems have it inside ncursesw.
+find_library(TERMINFO_LIBRARY NAMES libtinfo.a tinfow tinfo NAMES_PER_DIR)
 
 set(missing_parts "")
 set(missing_packages "")
@@ -38,6 +45,5 @@ endif()
 if(missing_packages)
   list(JOIN missing_parts ", " missing_parts)
   list(JOIN missing_packages " " missing_packages)
-  message(FATAL_ERROR "vramlet needs the development files of ${missing_parts}. "
-                      "On Debian or Ubuntu:\n  sudo apt-get install ${missing_packages}\n")
+  stop_for_missing("the development files of ${missing_parts}" "${missing_packages}")
 endif()

@@ -17,14 +17,20 @@ function(install_notices destination)
   endforeach()
 endfunction()
 
-# The command and the preloads find each other by these ways.
-function(set_ways to_preload to_command)
-  set_property(SOURCE cli/preload_path.c APPEND PROPERTY COMPILE_DEFINITIONS PRELOAD_FOLDER="${to_preload}")
+# The command and the preloads find each other by these ways. The command tries each of its own.
+function(set_ways to_preloads to_command)
+  list(JOIN to_preloads [[","]] to_preloads)
+  set_property(SOURCE cli/preload_path.c APPEND PROPERTY COMPILE_DEFINITIONS PRELOAD_FOLDERS="${to_preloads}")
   set_property(SOURCE preload/auto/spawn.c APPEND PROPERTY COMPILE_DEFINITIONS COMMAND_FOLDER="${to_command}")
 endfunction()
 
 if(SKBUILD)
-  set_ways(../lib ../bin)
+  set_ways("../lib;../libexec" ../bin)
+  if(VRAMLET_BUNDLE)
+    # As DT_RPATH, which comes before the user's LD_LIBRARY_PATH.
+    set_target_properties(command PROPERTIES INSTALL_RPATH $ORIGIN/../libexec/vramlet)
+    target_link_options(command PRIVATE LINKER:--disable-new-dtags)
+  endif()
   return()
 endif()
 

@@ -13,9 +13,11 @@ def _places() -> Iterator[Path]:
     above = Path(__file__).absolute().parents[1]
     if above.name == "python":  # a build folder
         yield above.parent / _NAME
-    yield above / "lib" / _NAME  # pip install --target
+    for folder in "lib", "libexec":  # --target; pip keeps only the second
+        yield above / folder / _NAME
     for distribution in importlib.metadata.distributions(name="vramlet", path=[str(above)]):
-        yield from (Path(file.locate()) for file in distribution.files or () if file.name == _NAME)
+        files = sorted(distribution.files or ())  # lib comes before libexec
+        yield from (Path(file.locate()) for file in files if file.name == _NAME)
 
 
 def with_gate(preload: str) -> str:

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define WRONG_BYTES (-2)
+#define CLOSE_RANGE_CALL 436 /* glibc 2.28 has no name for it */
 
 typedef struct vault {
     uint64_t bytes;
@@ -246,7 +247,7 @@ int contents_act(const char *verb, const char *word, const uint64_t numbers[3])
     if (strcmp(verb, "work") == 0)
         return cu.cuLaunchHostFunc(streams[0], sleep_for, (void *)(uintptr_t)number);
     if (strcmp(verb, "close_descriptors") == 0)
-        return close_range(STDERR_FILENO + 1, ~0U, 0);
+        return (int)syscall(CLOSE_RANGE_CALL, STDERR_FILENO + 1, ~0U, 0);
     if (strcmp(verb, "fail") == 0) {
         ((__typeof__(fake_fail_any_call) *)of_test_driver("fake_fail_any_call"))((unsigned)number);
         return 0;

@@ -10,6 +10,12 @@
 #include <unistd.h>
 #include <wordexp.h>
 
+#if !__GLIBC_PREREQ(2, 34)
+/* Under test, the preload has it. */
+__attribute__((weak)) int execveat(int folder_fd, const char *path, char *const argv[],
+                                   char *const envp[], int flags);
+#endif
+
 #define IS(name) (strcmp(way, name) == 0)
 
 static int wait_for(pid_t child)

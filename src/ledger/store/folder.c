@@ -15,7 +15,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#if !__GLIBC_PREREQ(2, 30)
+#define getdents64(...) syscall(SYS_getdents64, __VA_ARGS__)
+#endif
 
 #define DEFAULT_FOLDER "/var/tmp/vramlet"
 #define MAX_PATH_BYTES (PATH_MAX - RECORD_NAME_BYTES - 1)
