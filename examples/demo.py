@@ -1,5 +1,4 @@
-"""Five jobs that want about twice a device in all. They queue, and all finish, while a cache that
-had filled the device gives way to them and goes on serving.
+"""Two programs that do not fit on the card together are given no size, take turns, and finish.
 
 Usage: demo.py BUILD_FOLDER
 """
@@ -7,94 +6,98 @@ Usage: demo.py BUILD_FOLDER
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
-from demo_job import OUT_OF_MEMORY
+from demo_card import Card, open_card
 
 JOB = Path(__file__).with_name("demo_job.py")
-HOST_DEVICE = "host:1G"
-CONTEXT_BYTES = 768 << 20
-# Shares of what is available.
-JOBS = {"train": 0.55, "finetune": 0.35, "evaluate": 0.5, "embed": 0.3, "sweep": 0.4}
+WORK_SECONDS = {"train": 9, "evaluate": 3}
+# On so small a card, vramlet starts no job until the others have stopped growing for 5 seconds.
+HEAD_START_SECONDS = 6
+JOB_MIB = 1536
+POLL_SECONDS = 0.1
+
+Jobs = list[subprocess.Popen[bytes]]
 
 
-class Demo:
-    def __init__(self, vramlet: Path) -> None:
-        self.vramlet = vramlet
-        found = self.status("--json", "--gpu", "0", check=False)
-        self.has_gpu = bool(found)
-        device = json.loads(found or self.status("--json", "--gpu", HOST_DEVICE))["devices"][0]
-        self.uuid: str = device["uuid"]
-        self.name: str = device["name"]
-        self.available: int = device["available_bytes"]
-
-    def status(self, *options: str, check: bool = True) -> str:
-        command = [str(self.vramlet), "status", *options]
-        return subprocess.run(command, capture_output=True, text=True, check=check).stdout
-
-    def start_cache(self) -> subprocess.Popen[bytes]:
-        options = [f"--min={max(self.available >> 26, 2)}M", f"--max={self.available >> 20}M"]
-        print(f"$ expert_cache {' '.join(options)}", flush=True)
-        program = self.vramlet.parent / "examples/expert_cache"
-        cache = subprocess.Popen([program, "--gpu", self.uuid, *options])
-        while cache.poll() is None and not self.has_borrower():
-            time.sleep(0.05)
-        return cache
-
-    def has_borrower(self) -> bool:
-        leases = json.loads(self.status("--json", "--gpu", self.uuid))["devices"][0]["leases"]
-        return any(
-            each["elastic"] and each["actual_bytes"] > each["floor_bytes"] for each in leases
-        )
-
-    def start(self, name: str, share: float, appetite: float = 0.9) -> subprocess.Popen[bytes]:
-        budget = int(self.available * share) >> 20 << 20
-        size = int((budget - CONTEXT_BYTES * self.has_gpu) * appetite)
-        if size <= 0:
-            sys.exit("Too little of the card is available for the demo; see vramlet status.")
-        options = ["--vram", f"{budget >> 20}M", "--name", name]
-        print(f"$ vramlet run {' '.join(options)} -- python {JOB.name}", flush=True)
-        job = [sys.executable, str(JOB), "gpu" if self.has_gpu else "host", name, str(size)]
-        return subprocess.Popen([self.vramlet, "run", "--gpu", self.uuid, *options, "--", *job])
+def say(text: str) -> None:
+    sys.stdout.write(text + "\n")
+    sys.stdout.flush()
 
 
-def run_jobs(demo: Demo) -> bool:
-    jobs = []
-    for name, share in JOBS.items():
-        jobs.append(demo.start(name, share))
-        time.sleep(0.2)
-    print("\n$ vramlet status\n" + demo.status("--gpu", demo.uuid), flush=True)
-    if any([job.wait() for job in jobs]):  # a list, so that all are waited for
-        print("\nA job failed.")
+def start(card: Card, name: str, is_shared: bool) -> subprocess.Popen[bytes]:
+    prefix = ["vramlet", "run", "--name", name, "--"] if is_shared else []
+    arguments = [name, str(JOB_MIB), str(WORK_SECONDS[name])]
+    say(" ".join(["$", *prefix, "python", JOB.name, *arguments, "&"]))
+    program = card.vramlet if is_shared else None
+    command = [*prefix, sys.executable, str(JOB), *arguments]
+    return subprocess.Popen(command, executable=program, env=card.env)
+
+
+def show_failure(card: Card) -> None:
+    say("\nWithout vramlet, two programs that do not fit together:\n")
+    jobs = [start(card, name, is_shared=False) for name in WORK_SECONDS]
+    while all(job.poll() is None for job in jobs):
+        time.sleep(POLL_SECONDS)
+    for job in jobs:
+        job.terminate()
+        job.wait()
+
+
+def watch_turns(card: Card, jobs: Jobs) -> int:
+    """Returns how many turns it saw."""
+    turns, last = 0, None
+    while any(job.poll() is None for job in jobs):
+        time.sleep(POLL_SECONDS)
+        leases = json.loads(card.status("--json", "--gpu", "0"))["devices"][0]["leases"]
+        running = [each["task"] for each in leases if each["has_turn"]]
+        swapped = [each for each in leases if each["paused"] and each["swapped_bytes"]]
+        if running and swapped and running != last:
+            turns, last = turns + 1, running
+            say(
+                f"Now {running[0]} has the turn, and "
+                f"{swapped[0]['task']} is paused, with {swapped[0]['swapped_bytes'] >> 20} MiB "
+                "moved to the host"
+            )
+            if turns == 1:
+                say("\n$ vramlet status\n" + card.status("--gpu", "0"))
+    return turns
+
+
+def show_turns(card: Card) -> bool:
+    say("\nUnder vramlet, with no size given. A turn is cut to 2 seconds here.\n")
+    jobs = [start(card, "train", is_shared=True)]
+    try:
+        time.sleep(HEAD_START_SECONDS)
+        jobs.append(start(card, "evaluate", is_shared=True))
+        turns = watch_turns(card, jobs)
+    finally:
+        for job in jobs:
+            job.terminate()
+            job.wait()
+    if any(job.returncode for job in jobs) or not turns:
+        say("\nThe demo failed: " + ("a job did not finish." if turns else "it saw no turns."))
         return False
-    print(f"\nAll {len(jobs)} jobs finished, and none ran out of memory.")
-    if not demo.has_gpu:
-        return True
-
-    print("\nNow a job that takes more than its budget, beside one that does not.\n")
-    pair = [demo.start("modest", 0.4), demo.start("greedy", 0.4, appetite=2)]
-    if [job.wait() for job in pair] != [0, OUT_OF_MEMORY]:
-        print("\nThe cap did not hold.")
-        return False
-    print("\nThe greedy job failed alone.")
+    say("\nBoth programs finished. They did not fit together, so they took turns.")
     return True
 
 
 def main() -> int:
-    demo = Demo(Path(sys.argv[1]) / "vramlet")
-    if demo.has_gpu:
-        print(f"Running on the GPU: {demo.name}.\n")
-    else:
-        print(f"There is no GPU, so this runs on the host device {HOST_DEVICE}: ordinary RAM.\n")
-
-    cache = demo.start_cache()
-    try:
-        has_worked = run_jobs(demo)
-    finally:
-        cache.terminate()
-    return 0 if cache.wait() == 0 and has_worked else 1
+    build = Path(sys.argv[1]).resolve()
+    with (
+        tempfile.TemporaryDirectory(prefix="vramlet-demo-") as folder,
+        open_card(build, Path(folder)) as card,
+    ):
+        say(card.description)
+        if not card.is_real:  # filling a real card could end other people's programs
+            show_failure(card)
+        return 0 if show_turns(card) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -4,12 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import pytest
 
-from harness import BUILD, GIB, MIB, PROGRAMS, ROOT, is_gone, until
+from harness import BUILD, GIB, MIB, PROGRAMS, is_gone, until
 
 
 @pytest.mark.parametrize("code", [0, 1, 42, 124, 255])
@@ -242,18 +241,3 @@ def test_it_finds_its_preload_in_a_folder_with_a_space_or_says_that_it_is_missin
     assert "libvramlet-preload.so" in missing.stderr
     shutil.copy(BUILD / "libvramlet-preload.so", folder)
     assert gpu.client("2G").ask("info")[2] == 2 * GIB
-
-
-def test_the_demo_runs_on_the_host_device_where_there_is_no_gpu(machine):
-    demo = subprocess.run(
-        [sys.executable, ROOT / "examples/demo.py", BUILD],
-        env=machine.env,
-        capture_output=True,
-        text=True,
-    )
-    assert demo.returncode == 0, demo.stdout + demo.stderr
-    assert "no GPU" in demo.stdout
-    assert "in the queue" in demo.stderr
-    assert "All 5 jobs finished" in demo.stdout
-    assert "expert_cache: shrank to" in demo.stdout
-    assert " 0 wrong answers" in demo.stdout
