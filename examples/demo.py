@@ -48,7 +48,7 @@ def show_failure(card: Card) -> None:
 
 def watch_turns(card: Card, jobs: Jobs) -> int:
     """Returns how many turns it saw."""
-    turns, last = 0, None
+    turns, last, is_shown = 0, None, False
     while any(job.poll() is None for job in jobs):
         time.sleep(POLL_SECONDS)
         leases = json.loads(card.status("--json", "--gpu", "0"))["devices"][0]["leases"]
@@ -61,8 +61,10 @@ def watch_turns(card: Card, jobs: Jobs) -> int:
                 f"{swapped[0]['task']} is paused, with {swapped[0]['swapped_bytes'] >> 20} MiB "
                 "moved to the host"
             )
-            if turns == 1:
-                say("\n$ vramlet status\n" + card.status("--gpu", "0"))
+        # It is asked apart, and may come just as a turn ends.
+        if turns and not is_shown and "has the turn" in (table := card.status("--gpu", "0")):
+            say("\n$ vramlet status\n" + table)
+            is_shown = True
     return turns
 
 

@@ -31,7 +31,7 @@ def copy_source(folder):
     for path in ROOT.iterdir():
         if path.is_file() and path.name != ".git":
             shutil.copy(path, folder)
-        elif not path.name.startswith((".", "build")):
+        elif not path.name.startswith((".", "build", "dist")):
             shutil.copytree(path, folder / path.name)
     return folder
 

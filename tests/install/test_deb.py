@@ -19,6 +19,7 @@ from installed import (
     check_pkg_config_project,
     output_of,
 )
+from sharing import check_sharing
 
 from harness import NOBODY, PROGRAMS, ROOT, unshared, until
 
@@ -93,6 +94,9 @@ class TestInstalled:
 
     def test_it_runs_jobs(self, gpu):
         check_jobs(gpu, COMMAND, LIBRARIES / "vramlet")
+
+    def test_it_shares_a_card(self, gpu):
+        check_sharing(gpu, COMMAND, LIBRARIES / "vramlet")
 
     def test_the_ledgers_folder_is_roots_and_serves_any_user(self, host):
         about = LEDGER.stat()

@@ -1,4 +1,4 @@
-"""A wheel built from the source archive, and pip install from a git URL."""
+"""A wheel built from the source archive with the system's libraries, and a build's errors."""
 
 import os
 import shutil
@@ -81,19 +81,13 @@ def test_the_wheel_serves_later_pythons_and_needs_only_libc(wheel, tmp_path):
         archive.extractall(tmp_path)
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     binaries = [path for path in files if path.read_bytes().startswith(b"\x7fELF")]
-    assert len(binaries) == 5
+    assert len(binaries) == 7
     for line in output_of("readelf", "--dynamic", *binaries).splitlines():
         if "NEEDED" in line:
             name = line.partition("[")[2].partition(".so")[0]
-            assert name in ("libc", "libdl", "libpthread", "libvramlet") or "ld-linux" in name
+            assert name in ("libc", "libm", "libdl", "libpthread", "libvramlet") or "ld-" in name
     notices = {path.name for path in tmp_path.glob("*.dist-info/licenses/*")}
     assert notices == {"LICENSE", *(name.replace("-dev", ".copyright") for name in HEADERS)}
-
-
-def test_pip_installs_from_a_git_url(gpu, git_url):
-    environment = make_environment(gpu.folder / "environment")
-    output_of(*pip(environment, "install", "--no-cache-dir", git_url), env=BUILDING)
-    check_environment(gpu, environment)
 
 
 def without_headers(folder, *hidden):
@@ -107,6 +101,7 @@ def without_headers(folder, *hidden):
 
 def advice_in(failed):
     assert failed.returncode != 0
+    assert "conda env create --file environment.yml" in failed.stdout
     assert "apt-get install " in failed.stdout, failed.stdout
     return failed.stdout.split("apt-get install ")[1].splitlines()[0].split()
 

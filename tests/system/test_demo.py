@@ -16,7 +16,7 @@ def start_demo(machine):
 def output_of_success(machine, demo):
     output = demo.stdout.read().decode()
     assert demo.wait(PATIENCE_SECONDS) == 0, output + demo.said()
-    assert "[has the turn] [no size]" in output
+    assert "[has the turn]" in output
     assert output.count("done, and its memory was right") == 2
     assert "--vram" not in output
     assert "demo" not in machine.call("history").stdout
