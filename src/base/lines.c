@@ -4,6 +4,16 @@
 
 #include <string.h>
 
+/* In a conda environment GNU libiconv's header may hide glibc's, and we link to libc alone. */
+#ifdef _LIBICONV_VERSION
+#undef iconv_open
+#undef iconv
+#undef iconv_close
+iconv_t iconv_open(const char *to, const char *from);
+size_t iconv(iconv_t converter, char **in, size_t *in_bytes, char **out, size_t *out_bytes);
+int iconv_close(iconv_t converter);
+#endif
+
 #define UTF8_BOM "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
