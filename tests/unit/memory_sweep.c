@@ -724,7 +724,7 @@ static int start(void **state)
     return vrl_device_open("1", &peer);
 }
 
-static int stop(void **state)
+static int finish(void **state)
 {
     vrl_device_close(peer);
     return rig_stop(state);
@@ -745,5 +745,5 @@ int main(void)
         SWEEP_TEST(a_follower_is_charged_for_what_it_holds),
         SWEEP_TEST(transfers_lose_nothing),
     };
-    return cmocka_run_group_tests(tests, start, stop);
+    return cmocka_run_group_tests(tests, start, finish);
 }
