@@ -9,7 +9,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-#include <limits.h>
 #include <locale.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -133,19 +132,8 @@ static void watch(top *self)
     }
 }
 
-/* The ncurses in a wheel was built for another prefix, and knows none of these folders. */
-static void add_system_terminfo(void)
-{
-    const char *given = getenv("TERMINFO_DIRS");
-    char folders[2 * PATH_MAX] = "";
-    text_append(folders, sizeof folders, "%.*s:/etc/terminfo:/lib/terminfo:/usr/share/terminfo",
-                PATH_MAX, given ? given : "");
-    setenv("TERMINFO_DIRS", folders, true);
-}
-
 static vrl_status watch_on_terminal(top *self)
 {
-    add_system_terminfo();
     const char *name = getenv("TERM");
     setlocale(LC_CTYPE, "");
     SCREEN *screen = newterm(NULL, stdout, stdin);
