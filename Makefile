@@ -146,13 +146,13 @@ fuzz: setup
 lint: configure .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/clang-format --dry-run --Werror $(C_FILES)
+	.venv/bin/clang-format --dry-run --Werror $(C_FILES) packaging/wheel/*.c
 	.venv/bin/mypy
 	scripts/check-layers
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 .venv/bin/clang-tidy -p $(BUILD) --quiet
 
 format: .venv/ready
-	.venv/bin/clang-format -i $(C_FILES)
+	.venv/bin/clang-format -i $(C_FILES) packaging/wheel/*.c
 	.venv/bin/ruff format .
 
 clean:

@@ -30,6 +30,8 @@ if(SKBUILD)
     # As DT_RPATH, which comes before the user's LD_LIBRARY_PATH.
     set_target_properties(command PROPERTIES INSTALL_RPATH $ORIGIN/../libexec/vramlet)
     target_link_options(command PRIVATE LINKER:--disable-new-dtags)
+    target_sources(command PRIVATE ${packaging}/wheel/terminfo.c)
+    target_link_options(command PRIVATE LINKER:--wrap=newterm)
   endif()
   return()
 endif()

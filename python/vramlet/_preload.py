@@ -16,8 +16,8 @@ def _places() -> Iterator[Path]:
     for folder in "lib", "libexec":  # --target; pip keeps only the second
         yield above / folder / _NAME
     for distribution in importlib.metadata.distributions(name="vramlet", path=[str(above)]):
-        files = sorted(distribution.files or ())  # lib comes before libexec
-        yield from (Path(file.locate()) for file in files if file.name == _NAME)
+        copies = (Path(file.locate()) for file in distribution.files or () if file.name == _NAME)
+        yield from (path for path in copies if path.parent.name != "libexec")
 
 
 def with_gate(preload: str) -> str:
