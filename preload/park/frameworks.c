@@ -57,23 +57,45 @@ bool frameworks_is_lock_held(void)
     return has_python && python.Py_IsInitialized() && python.PyGILState_Check();
 }
 
-/* True if it raised nothing. */
+/* An interpreter that is shutting down ends our thread when that next takes its lock, and inside
+ * PyTorch that aborts the process. So the program's exit waits for us. The main thread counts as
+ * ended before exit handlers run, so while it is alive ours is registered in time. */
+static const char hold_exit[] = "import atexit, os, sys\n"
+                                "threading = sys.modules['threading']\n"
+                                "done, pid = threading.Event(), os.getpid()\n"
+                                "wait = lambda: os.getpid() != pid or done.wait(30)\n"
+                                "atexit.register(wait)\n"
+                                "if not threading.main_thread().is_alive():\n"
+                                "    raise LookupError\n";
+static const char release_exit[] = "atexit.unregister(wait)\n"
+                                   "done.set()\n";
+
+/* With Python's lock. True if it raised nothing. */
+static bool evaluate(const char *source, py_object *names)
+{
+    py_object *code = python.Py_CompileString(source, "<vramlet>", PY_FILE_INPUT);
+    py_object *result = code ? python.PyEval_EvalCode(code, names, names) : NULL;
+    python.PyErr_Clear();
+    python.Py_DecRef(result);
+    python.Py_DecRef(code);
+    return result;
+}
+
 static bool run(const char *source)
 {
     if (!has_python || !python.Py_IsInitialized())
         return false;
     int lock_state = python.PyGILState_Ensure();
-    py_object *code = python.Py_CompileString(source, "<vramlet>", PY_FILE_INPUT);
-    py_object *names = code ? python.PyDict_New() : NULL;
+    py_object *names = python.PyDict_New();
     bool is_ready = names && python.PyDict_SetItemString(names, "__builtins__",
                                                          python.PyEval_GetBuiltins()) == 0;
-    py_object *result = is_ready ? python.PyEval_EvalCode(code, names, names) : NULL;
+    bool has_run = is_ready && evaluate(hold_exit, names) && evaluate(source, names);
+    if (is_ready)
+        (void)evaluate(release_exit, names);
     python.PyErr_Clear();
-    python.Py_DecRef(result);
     python.Py_DecRef(names);
-    python.Py_DecRef(code);
     python.PyGILState_Release(lock_state);
-    return result;
+    return has_run;
 }
 
 void frameworks_empty_cupy(void)

@@ -17,13 +17,15 @@
 #include "swap/swap.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 /* A job that has called nothing for a while has either ended its work, or is in a long kernel. */
 #define IDLE_REST_NS (250 * MILLISECOND)
+#define EXIT_PATIENCE_NS (2 * SECOND)
 
 static pthread_mutex_t order_mutex = PTHREAD_MUTEX_INITIALIZER;
-static bool is_exiting;
+static atomic_bool is_exiting;
 /* Whether the program may have written since the pieces were last looked at. */
 static bool has_run;
 /* Nobody waits for the room that the prepared move frees. */
@@ -196,9 +198,22 @@ static vrl_status obey(const control_message *order, control_message *report, in
     }
 }
 
+/* The driver is being shut down in another thread, and the exit frees the memory anyway. So an
+ * order waits, unless an exit handler needs the card or is slow. */
+static void await_own_exit(void)
+{
+    static uint64_t deadline_ns;
+    if (!is_exiting || gate_read() != GATE_PARKED)
+        return;
+    deadline_ns = deadline_ns ? deadline_ns : clock_now_ns() + EXIT_PATIENCE_NS;
+    while (!gate_is_blocking() && clock_now_ns() < deadline_ns)
+        clock_sleep(MILLISECOND);
+}
+
 void orders_carry_out(const control_message *order, control_message *report, int stop_fd)
 {
     pthread_mutex_lock(&order_mutex);
+    await_own_exit();
     vrl_status status = obey(order, report, stop_fd);
     pthread_mutex_unlock(&order_mutex);
 

@@ -11,7 +11,7 @@ cuda = ctypes.CDLL("libcuda.so.1")
 allocator = ctypes.CDLL(sys.argv[2])
 allocator.allocate.restype = ctypes.c_uint64
 lock = threading.RLock()
-live, cached, pools = [], [], []
+live, cached, pools, slowness = [], [], [], []
 counts = dict.fromkeys(("refusals", "drops"), 0)
 
 
@@ -22,6 +22,10 @@ class MemPool:
 def empty_cache():
     with lock:
         counts["drops"] += 1
+        if slowness:
+            print("begun", flush=True)
+            threading.Event().wait(slowness.pop())
+            print("ended", flush=True)
         while cached:
             assert cuda.cuMemFree_v2(ctypes.c_uint64(cached.pop())) == 0
 
@@ -81,6 +85,7 @@ VERBS = {
     "take": take,
     "check": check,
     "free": lambda: cached.append(live.pop()),
+    "slow": slowness.append,
     "pool": lambda: pools.append(MemPool()),
     "spin": lambda: threading.Thread(target=spin, daemon=True).start(),
     "refusals": lambda: counts["refusals"],

@@ -40,4 +40,5 @@ def test_it_goes_as_the_page_says(machine):
     _, with_run, with_no_prefix, submitted, sized, _ = said
     assert [each.count("step 3") for each in (with_run, with_no_prefix, submitted)] == [2, 2, 1]
     assert re.search(rf"\b{machine.device()['capacity_bytes'] // 4}\b", sized)
-    assert [each["state"] for each in history(machine).values()] == ["succeeded"] * 6
+    jobs = list(history(machine).values())
+    assert [each["state"] for each in jobs] == ["succeeded"] * 6, (jobs, said)

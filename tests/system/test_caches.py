@@ -46,6 +46,16 @@ def test_an_idle_program_gives_up_its_cache_and_nobody_is_swapped(gpu, kind):
     assert (notebook.ask("check"), notebook.finish()) == (0, 0)
 
 
+@KINDS
+def test_a_program_does_not_shut_python_down_while_its_cache_is_dropped(gpu, kind):
+    """Inside the real PyTorch, that would abort it."""
+    notebook = with_cache(gpu, "notebook", kind)
+    assert notebook.ask("slow", 1) == 0
+    gpu.submit("10G")
+    assert notebook.line() == "begun"
+    assert (notebook.finish(), notebook.line()) == (0, "ended")
+
+
 def test_a_busy_program_is_asked_once(gpu):
     training = with_cache(gpu, "training", "torch")
     assert training.ask("spin") == 0
