@@ -21,6 +21,5 @@ dependencies:
   - fish
   - git
   - openssl
-  - prometheus
   - tmux
   - zsh

@@ -91,6 +91,8 @@ file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
 list(FILTER unit_tests EXCLUDE REGEX "/(support|rig).c$")
 add_library(unit-support STATIC unit/support.c unit/rig.c)
 target_include_directories(unit-support PUBLIC .)
+# cmocka 2 deprecates assert_in_range, and cmocka 1 has nothing else.
+target_compile_options(unit-support PUBLIC -Wno-deprecated-declarations)
 target_link_libraries(unit-support PUBLIC core ${CMOCKA_LIBRARY})
 foreach(source ${unit_tests})
   get_filename_component(name ${source} NAME_WE)

@@ -3,13 +3,19 @@
 import re
 from collections import Counter
 
-FRAMEWORKS = "it needs PyTorch or its kin, a large download; see make test-frameworks"
-IMPORT_OF_FRAMEWORK = re.compile(r"could not import '(torch|transformers|peft|accelerate)")
+# Reasons that are one cause to the reader. Any other is shown as it is.
+GROUPS = {
+    "it needs a real card": "real card|nvidia-smi|the test driver's",
+    "it needs root": "takes root|unshare|mount namespace|cgroup|loop device|mkfs",
+    "it needs PyTorch, a large download; see make test-frameworks": (
+        "could not import '(torch|transformers|peft|accelerate)"
+    ),
+}
 
 
 def reason_of(report):
     reason = report.longrepr[2].removeprefix("Skipped: ")
-    return FRAMEWORKS if IMPORT_OF_FRAMEWORK.match(reason) else reason
+    return next((name for name, words in GROUPS.items() if re.search(words, reason)), reason)
 
 
 def pytest_terminal_summary(terminalreporter):

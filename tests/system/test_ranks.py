@@ -1,5 +1,6 @@
 """Ranks whose kernels wait for each other, as NCCL's do, come to rest together."""
 
+import ctypes
 import mmap
 import os
 import signal
@@ -18,7 +19,8 @@ class Barrier:
 
     def __init__(self, machine, count, *options):
         self.count = count
-        fd = os.memfd_create("barrier")  # the driver cannot pin a page of an ordinary file
+        # The driver cannot pin a page of an ordinary file. conda's Python has no os.memfd_create.
+        fd = ctypes.CDLL(None).memfd_create(b"barrier", 1)  # MFD_CLOEXEC
         self.path = f"/proc/{os.getpid()}/fd/{fd}"
         os.ftruncate(fd, 4096)
         self.words = memoryview(mmap.mmap(fd, 4096)).cast("I")
