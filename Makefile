@@ -91,7 +91,7 @@ $(RELEASE_BUILD)/ready:
 	@touch $@
 
 test-release: $(RELEASE_BUILD)/ready
-	VRAMLET_BASELINE=$(RELEASE_BUILD) $(MAKE) test TESTS=tests/system/test_last_release.py
+	VRAMLET_BASELINE=$(RELEASE_BUILD) $(MAKE) test TESTS=tests/release
 
 release-check: all .venv/ready
 	$(MAKE) test-release

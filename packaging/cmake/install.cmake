@@ -21,7 +21,7 @@ endfunction()
 function(set_ways to_preloads to_command)
   list(JOIN to_preloads [[","]] to_preloads)
   set_property(SOURCE cli/preload_path.c APPEND PROPERTY COMPILE_DEFINITIONS PRELOAD_FOLDERS="${to_preloads}")
-  set_property(SOURCE preload/auto/spawn.c APPEND PROPERTY COMPILE_DEFINITIONS COMMAND_FOLDER="${to_command}")
+  set_property(SOURCE preload/auto/start_supervisor.c APPEND PROPERTY COMPILE_DEFINITIONS COMMAND_FOLDER="${to_command}")
 endfunction()
 
 if(SKBUILD)

@@ -1,7 +1,7 @@
 #include "connection.h"
 
 #include "group.h"
-#include "spawn.h"
+#include "start_supervisor.h"
 
 #include "base/arith.h"
 #include "base/clock.h"
@@ -45,7 +45,7 @@ static vrl_status start_if_first(attempt *self)
     else if (self->starts++ == MOST_STARTS)
         status = FAIL(VRL_E_SYSTEM, "its supervisor ended without an answer");
     else
-        status = spawn_supervisor(fd, self->uuid);
+        status = start_supervisor(fd, self->uuid);
     private_close(&fd);
     return status;
 }

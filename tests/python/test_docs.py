@@ -14,7 +14,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PAGES = [ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 SYNOPSIS = re.compile(r"\[--|\[OPTIONS|\bID\b")
 # These install or build, need a terminal, or need another system. Other checks run them.
-NOT_RUN = re.compile(r"(sudo|make|pip|cmake|torchrun) |.*vramlet top|.*-m (venv|vramlet\.torch)")
+NOT_RUN = re.compile(
+    r"(sudo|make|pip|conda|cmake|torchrun) |.*vramlet top|.*-m (venv|vramlet\.torch)"
+)
 # The test driver's memory is RAM, and a server must not hold up the next line.
 FOR_THE_TEST = {"--max 64G": "--max 1G", "vramlet serve  ": "vramlet serve & "}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import CARDS, GIB, NO_SIZE, until
-from no_size import LARGE, QUICK, await_entry, await_progress, start_busy
+from no_size import LARGE, await_entry, await_progress, start_busy
 from parking import entry
 from submitting import (
     NO_ROOM,

@@ -1,4 +1,4 @@
-#include "spawn.h"
+#include "start_supervisor.h"
 
 #include "dispatch/children.h"
 #include "dispatch/libc.h"
@@ -79,7 +79,7 @@ static int spawn_as_orphan(spawning *self)
     return self->error;
 }
 
-vrl_status spawn_supervisor(int listening_fd, const char *uuid)
+vrl_status start_supervisor(int listening_fd, const char *uuid)
 {
     char command[PATH_MAX];
     vrl_status status = find_command(command);
