@@ -253,6 +253,7 @@ def test_jobs_submitted_inside_a_job_are_no_part_of_it(gpu):
 def test_wait_for_all_covers_what_jobs_submit_but_not_the_caller(host):
     script = '"$0" submit false; "$0" wait --all; echo "$?"; "$0" submit sh -c "sleep 0.2; exit 9"'
     job = submit(host, "sh", "-c", script, host.vramlet)
+    until(lambda: "1" in log_of(host, job).splitlines())  # or we would report that failure too
     assert wait(host, "--all") == 9
     assert "\n1\n" in log_of(host, job)
 
