@@ -123,10 +123,11 @@ sanitize-address:
 	VRAMLET_SANITIZED=1 ASAN_OPTIONS=verify_asan_link_order=0 UBSAN_OPTIONS=print_stacktrace=1 \
 	    $(MAKE) test BUILD=build-address CMAKE_FLAGS="$(SANITIZED)=address,undefined"
 
+# It takes the clone that starts a supervisor for a fork, and from then on misses that thread's locks.
 sanitize-thread:
 	VRAMLET_SANITIZED=1 TSAN_OPTIONS=halt_on_error=1 \
 	    $(MAKE) test BUILD=build-thread CMAKE_FLAGS="$(SANITIZED)=thread" \
-	    TESTS="-k 'test_unit or test_threads or 10000_rounds or random_moments or take_turns'"
+	    TESTS="-k '(test_unit or test_threads or 10000_rounds or random_moments or take_turns) and not no_prefix'"
 
 FUZZ_SECONDS ?= 5
 fuzz: setup
