@@ -1,6 +1,8 @@
 #include "process.h"
 
+#include "base/error.h"
 #include "base/file.h"
+#include "ledger/internal.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -113,4 +115,22 @@ void process_find_lockers(const struct stat *file, const char *name_part, pid_li
         closedir(folder);
     }
     free(all.items);
+}
+
+static vrl_status close_if_inherited(void *listing_fd, const char *name)
+{
+    int fd = (int)strtol(name, NULL, 10);
+    if (fd > STDERR_FILENO && fd != *(int *)listing_fd && !(fcntl(fd, F_GETFD) & FD_CLOEXEC))
+        close(fd);
+    return VRL_OK;
+}
+
+vrl_status process_close_inherited(void)
+{
+    int listing_fd = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (listing_fd < 0)
+        return FAIL_ERRNO("cannot list this process's descriptors");
+    vrl_status status = folder_each(listing_fd, close_if_inherited, &listing_fd);
+    close(listing_fd);
+    return status;
 }

@@ -1,9 +1,11 @@
-/* Finding a job's processes, and signalling them. */
+/* Finding a job's processes and signalling them, and parting from our own parent's files. */
 #ifndef VRL_CLI_PROCESS_H
 #define VRL_CLI_PROCESS_H
 
 #include "base/clock.h"
 #include "base/process.h"
+
+#include <vramlet/base.h>
 
 #include <sys/stat.h>
 
@@ -25,5 +27,8 @@ void process_signal_trees_within_groups(const pid_list *roots, int signal_number
 
 /* Appends the processes that hold a write lock on `file`, whose name contains `name_part`. */
 void process_find_lockers(const struct stat *file, const char *name_part, pid_list *out);
+
+/* Closes the descriptors that this process was started with, but for the standard three. */
+vrl_status process_close_inherited(void);
 
 #endif

@@ -80,13 +80,11 @@ static vrl_status env_ledger_open(const char *uuid, env_ledger *out)
 {
     *out = (env_ledger){0};
     vrl_status status = device_list_cards(&out->devices);
+    size_t index = 0;
+    if (status == VRL_OK)
+        status = device_list_find_card(&out->devices, uuid, &index);
     if (status != VRL_OK)
         return status;
-    size_t index = 0;
-    while (index < out->devices.count && strcmp(out->devices.items[index]->uuid, uuid) != 0)
-        index++;
-    if (index == out->devices.count)
-        return FAIL(VRL_E_NO_DEVICE, "%s is not a whole card that the driver lists", uuid);
     vrl_ledger_options options = {
         .struct_size = sizeof options, .folder = folder, .flags = VRL_LEDGER_WHOLE_CARD};
     status = ledger_open_devices(&out->devices.items[index], 1, &options, &out->ledger);

@@ -8,7 +8,7 @@
 /* Call once, before the program starts. `enclosing` must last. */
 vrl_status env_job_load(const job_chain *enclosing);
 bool env_job_is_set(void);
-/* Then it is not set. */
+/* VRAMLET_VRAM=auto, which gives no lease here: auto/join.h has that kind of job. */
 bool env_job_is_auto(void);
 void env_job_forget_parent(void);
 

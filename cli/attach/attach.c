@@ -2,6 +2,7 @@
  * the program, it is `vramlet run` for processes that are there already. */
 #include "attach/members.h"
 #include "cli.h"
+#include "process.h"
 #include "run/run.h"
 
 #include "base/error.h"
@@ -10,7 +11,6 @@
 #include "control/attach.h"
 #include "ledger/internal.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -27,14 +27,7 @@ static void close_programs_files(void)
     int null_fd = open("/dev/null", O_RDWR);
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && null_fd >= 0; fd++)
         dup2(null_fd, fd);
-    DIR *folder = opendir("/proc/self/fd");
-    for (struct dirent *entry; folder && (entry = readdir(folder));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != dirfd(folder))
-            close(fd);
-    }
-    if (folder)
-        closedir(folder);
+    (void)process_close_inherited();
 }
 
 /* Only a member of a process group learns of Ctrl-C. A SIGINT that a program has sent, as Jupyter

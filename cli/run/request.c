@@ -43,13 +43,10 @@ static vrl_status select_all_cards(run *self)
     device_list *all = &self->devices;
     vrl_status status = device_list_cards(all);
     size_t first = 0;
-    while (first < all->count && strcmp(all->items[first]->uuid, self->attached_uuid) != 0)
-        first++;
-    if (status != VRL_OK || first == all->count)
-        return status != VRL_OK
-                   ? status
-                   : FAIL(VRL_E_NO_DEVICE, "%.64s is not a whole card that the driver lists",
-                          self->attached_uuid);
+    if (status == VRL_OK)
+        status = device_list_find_card(all, self->attached_uuid, &first);
+    if (status != VRL_OK)
+        return status;
     vrl_device *used = all->items[first];
     all->items[first] = all->items[0];
     all->items[0] = used;

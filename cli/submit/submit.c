@@ -4,6 +4,7 @@
 
 #include "cli.h"
 #include "history/environment.h"
+#include "process.h"
 #include "run/run.h"
 #include "submit/job_file.h"
 #include "submit/keeper.h"
@@ -95,14 +96,6 @@ static vrl_status read_file(submitter *self)
     return status;
 }
 
-static vrl_status close_if_inherited(void *listing_fd, const char *name)
-{
-    int fd = (int)strtol(name, NULL, 10);
-    if (fd > STDERR_FILENO && fd != *(int *)listing_fd && !(fcntl(fd, F_GETFD) & FD_CLOEXEC))
-        close(fd);
-    return VRL_OK;
-}
-
 /* A keeper must hold none of the caller's pipes or locks. Nor may one of its own take the place of
  * a standard stream that was closed. */
 static vrl_status tidy_descriptors(void)
@@ -111,12 +104,8 @@ static vrl_status tidy_descriptors(void)
     do
         fd = open("/dev/null", O_RDONLY);
     while (fd >= 0 && fd <= STDERR_FILENO);
-    int listing_fd = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || listing_fd < 0)
-        return FAIL_ERRNO("cannot list this process's descriptors");
-    vrl_status status = folder_each(listing_fd, close_if_inherited, &listing_fd);
-    close(listing_fd);
-    return status;
+    return fd < 0 ? FAIL_ERRNO("cannot list this process's descriptors")
+                  : process_close_inherited();
 }
 
 /* In a child, since the driver's library would make each keeper ten times as large. An earlier job

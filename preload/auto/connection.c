@@ -29,15 +29,10 @@ typedef struct attempt {
     unsigned starts;
 } attempt;
 
-static int open_socket(void)
-{
-    return private_adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-}
-
 /* Of the processes that race, one gets the name. */
 static vrl_status start_if_first(attempt *self)
 {
-    int fd = open_socket();
+    int fd = control_open_socket();
     vrl_status status = VRL_OK;
     if (fd < 0 || bind(fd, (struct sockaddr *)&self->address, sizeof self->address) != 0 ||
         listen(fd, SOMAXCONN) != 0)
@@ -84,7 +79,7 @@ vrl_status connection_open(const char *uuid, int *out_fd, char out_job[ATTACH_PA
         status = start_if_first(&self);
         if (status != VRL_OK)
             return status;
-        *out_fd = open_socket();
+        *out_fd = control_open_socket();
         status = *out_fd < 0 ? FAIL_ERRNO("cannot make a socket") : ask(&self, *out_fd, out_job);
         if (status != VRL_OK)
             private_close(out_fd);

@@ -22,7 +22,7 @@ static struct sockaddr_un address_of(int fd, const char *name)
     return address;
 }
 
-static int open_socket(void)
+int control_open_socket(void)
 {
     return private_adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0));
 }
@@ -50,7 +50,7 @@ bool control_is_peer(int fd, uid_t owner)
 int control_listen(int folder_fd, vrl_lease_id id)
 {
     struct sockaddr_un address = address_of(folder_fd, RECORD_SOCKET_NAME(id));
-    int fd = open_socket();
+    int fd = control_open_socket();
     /* The file takes the socket's mode. */
     if (fd >= 0 &&
         (fchmod(fd, 0600) != 0 || bind(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
@@ -79,7 +79,7 @@ int control_connect(int folder_fd, vrl_lease_id id, uid_t owner)
     struct sockaddr_un address = address_of(file_fd, "");
     errno = EACCES;
     int fd = fstat(file_fd, &about) == 0 && S_ISSOCK(about.st_mode) && about.st_uid == owner
-                 ? open_socket()
+                 ? control_open_socket()
                  : -1;
     if (fd >= 0 && (connect(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
                     !control_is_peer(fd, owner)))

@@ -66,7 +66,8 @@ typedef struct control_message {
     control_copies copies[MAX_CARDS];
 } control_message;
 
-/* These three give a private descriptor that never blocks, or -1 with errno set. */
+/* These four give a private descriptor that never blocks, or -1 with errno set. */
+int control_open_socket(void);
 int control_listen(int folder_fd, vrl_lease_id id);
 int control_accept(int listening_fd);
 int control_connect(int folder_fd, vrl_lease_id id, uid_t owner);

@@ -22,6 +22,14 @@ void device_list_close(device_list *list)
     *list = (device_list){0};
 }
 
+vrl_status device_list_find_card(const device_list *list, const char *uuid, size_t *out_index)
+{
+    for (*out_index = 0; *out_index < list->count; ++*out_index)
+        if (strcmp(list->items[*out_index]->uuid, uuid) == 0)
+            return VRL_OK;
+    return FAIL(VRL_E_NO_DEVICE, "%.64s is not a whole card that the driver lists", uuid);
+}
+
 vrl_status vrl_device_open(const char *selector, vrl_device **out)
 {
     if (!out)

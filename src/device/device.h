@@ -160,6 +160,8 @@ typedef ARRAY(vrl_device *) device_list;
 /* Takes over `device`, also on failure. */
 vrl_status device_list_add(device_list *list, vrl_device *device);
 void device_list_close(device_list *list);
+/* For a list of all cards. VRL_E_NO_DEVICE if it lacks that one, as it does a MIG instance. */
+vrl_status device_list_find_card(const device_list *list, const char *uuid, size_t *out_index);
 
 /* `selector`, else VRAMLET_DEVICE, else "any". */
 const char *device_selector(const char *selector);

@@ -14,7 +14,7 @@
 #define ENV_LEASE_TEXT_BYTES 64
 
 typedef struct env_lease {
-    bool is_auto;    /* it has no size, and is then not set: see auto_job.h */
+    bool is_auto;    /* VRAMLET_VRAM=auto, so `is_set` is false; see auto_job.h */
     bool is_set;     /* else the rest means nothing */
     bool is_stamped; /* the environment has `stamp` already */
     char stamp[ENV_LEASE_TEXT_BYTES];
