@@ -19,6 +19,15 @@ static uint64_t use_of(const lease_record *own)
     return bytes;
 }
 
+/* The record's figure is a tick old, and what the job has taken since would later pass for growth. */
+static uint64_t read_present_use(vrl_ledger *ledger, lease_file *lease)
+{
+    uint64_t bytes = 0;
+    for (unsigned i = 0; i < lease->record->count; i++)
+        bytes += lease->record->cards[i].reported_bytes + lease_read_use(ledger, lease, i).bytes;
+    return bytes;
+}
+
 void cache_drops_update(cache_drops *self, lease_record *own, const control_message *sum,
                         bool is_waking)
 {
@@ -58,7 +67,7 @@ bool cache_drops_order(cache_drops *self, client_list *clients, vrl_ledger *ledg
     bool has_cache = own->flags & LEASE_HAS_CACHE;
     bool is_idle = own->idle_since_ns;
     if (has_cache && !is_idle)
-        self->busy_bytes = use_of(own);
+        self->busy_bytes = read_present_use(ledger, lease);
     if (has_cache && lease_is_range(own) && !lease_takes_turns(own))
         keep_charge(self, ledger, lease);
     ledger_unlock(ledger);
