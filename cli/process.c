@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 static pid_list list_others(void)
@@ -133,4 +134,26 @@ vrl_status process_close_inherited(void)
     vrl_status status = folder_each(listing_fd, close_if_inherited, &listing_fd);
     close(listing_fd);
     return status;
+}
+
+void process_null_streams(int first_fd, int last_fd)
+{
+    int null_fd = open("/dev/null", O_RDWR);
+    for (int fd = first_fd; fd <= last_fd && null_fd >= 0; fd++)
+        dup2(null_fd, fd);
+    if (null_fd > STDERR_FILENO)
+        close(null_fd);
+}
+
+void process_become_keeper(void)
+{
+    setsid();
+    prctl(PR_SET_NAME, KEEPER_PROCESS_NAME);
+    /* `nohup` and `&` leave some ignored, and a job could then not be interrupted. */
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    process_null_streams(STDIN_FILENO, STDERR_FILENO);
 }

@@ -12,7 +12,7 @@
 /* How long a cancelled job has between SIGTERM and SIGKILL, by default. */
 #define CANCEL_GRACE_NS (10 * SECOND)
 
-/* That of a submitted job's keeper. */
+/* That of a process which keeps a job's place in the history. */
 #define KEEPER_PROCESS_NAME "vramlet-keeper"
 
 /* Whether it is one of `roots`, or descends from one. A job that they have submitted does not
@@ -30,5 +30,12 @@ void process_find_lockers(const struct stat *file, const char *name_part, pid_li
 
 /* Closes the descriptors that this process was started with, but for the standard three. */
 vrl_status process_close_inherited(void);
+
+/* Points the standard streams from `first_fd` to `last_fd` at /dev/null. */
+void process_null_streams(int first_fd, int last_fd);
+
+/* Leaves the terminal, the standard streams and the signal settings, and takes the keeper's name.
+ */
+void process_become_keeper(void);
 
 #endif

@@ -258,15 +258,24 @@ class Machine:
         (lease,) = self.device()["leases"]
         return lease
 
-    def supervisors(self):
-        """The PIDs of those that the preload has started here, and of their children."""
+    def find_processes(self, part, text):
+        """The PIDs of those started here that have the text in that file of /proc."""
         mark = f"VRAMLET_CONFIG={self.env.get('VRAMLET_CONFIG')}\0".encode()
         found = []
         for each in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if b"\0--supervise\0" in (each / "cmdline").read_bytes():
+                if text in (each / part).read_bytes():
                     found += [int(each.name)] * (mark in (each / "environ").read_bytes())
         return found
+
+    def supervisors(self):
+        """Those that the preload has started, and their children."""
+        return self.find_processes("cmdline", b"\0--supervise\0")
+
+    def late_writers(self):
+        """What `run` leaves behind while the history is locked."""
+        keepers = self.find_processes("comm", b"vramlet-keeper")
+        return keepers and set(keepers) & set(self.find_processes("cmdline", b"vramlet\0run\0"))
 
     def close(self):
         # Submitted jobs are in no process group of ours.
@@ -278,4 +287,4 @@ class Machine:
             with process:
                 assert "Sanitizer" not in process.said(), process.said()
                 assert "runtime error" not in process.said(), process.said()
-        until(lambda: not self.supervisors())  # they write to the folder
+        until(lambda: not (self.supervisors() or self.late_writers()))  # they write to the folder

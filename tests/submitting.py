@@ -71,6 +71,14 @@ def sql(machine, statement, *values):
         return database.execute(statement, values).fetchall()
 
 
+@contextlib.contextmanager
+def locked_history(machine, mode="EXCLUSIVE"):
+    """As by a process that was stopped. With the mode NORMAL, others can still read."""
+    with contextlib.closing(sqlite3.connect(state_folder(machine) / "history.sqlite")) as database:
+        database.executescript(f"PRAGMA locking_mode = {mode}; BEGIN EXCLUSIVE")
+        yield
+
+
 def running(machine):
     return [lease["task"] for device in machine.devices() for lease in device["leases"]]
 

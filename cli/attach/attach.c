@@ -24,9 +24,7 @@
 /* The standard input stays, since it is the job's socket. */
 static void close_programs_files(void)
 {
-    int null_fd = open("/dev/null", O_RDWR);
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO && null_fd >= 0; fd++)
-        dup2(null_fd, fd);
+    process_null_streams(STDOUT_FILENO, STDERR_FILENO);
     (void)process_close_inherited();
 }
 

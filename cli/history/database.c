@@ -38,6 +38,7 @@ static void check(database *self, int code)
     int cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN
                     ? sqlite3_system_errno(self->connection)
                     : 0;
+    self->is_locked = code == SQLITE_BUSY || code == SQLITE_PROTOCOL;
     self->may_recover = !is_damaged && code != SQLITE_CONSTRAINT;
     self->status =
         FAIL(VRL_E_SYSTEM, "cannot use the history in %.600s/" FILE_NAME ": %s%s",
@@ -87,6 +88,16 @@ static int64_t connect(database *self)
     return version;
 }
 
+static database make_handle(const state_folder *folder, uint64_t wait_ns, vrl_status status)
+{
+    database self = {.folder = folder, .wait_ns = wait_ns, .status = status};
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTSTP);
+    pthread_sigmask(SIG_BLOCK, &stop, &self.callers_mask);
+    return self;
+}
+
 database database_open(const state_folder *folder)
 {
     return database_open_within(folder, DATABASE_WAIT_NS);
@@ -94,7 +105,7 @@ database database_open(const state_folder *folder)
 
 database database_open_within(const state_folder *folder, uint64_t wait_ns)
 {
-    database self = {.folder = folder, .wait_ns = wait_ns, .status = state_folder_check(folder)};
+    database self = make_handle(folder, wait_ns, state_folder_check(folder));
     if (self.status != VRL_OK)
         return self;
     bool is_missing = access(STATE_PATH(folder, FILE_NAME), F_OK) != 0 && errno == ENOENT;
@@ -103,10 +114,9 @@ database database_open_within(const state_folder *folder, uint64_t wait_ns)
     return self;
 }
 
-database database_create(const state_folder *folder)
+database database_create(const state_folder *folder, uint64_t wait_ns)
 {
-    database self = {
-        .folder = folder, .wait_ns = DATABASE_WAIT_NS, .status = state_folder_make(folder)};
+    database self = make_handle(folder, wait_ns, state_folder_make(folder));
     /* SQLite would let others read it. Its other files take this one's mode. */
     int fd = self.status == VRL_OK ? open(STATE_PATH(folder, FILE_NAME),
                                           O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
@@ -138,6 +148,7 @@ vrl_status database_close(database *self)
     }
     sqlite3_close_v2(self->connection);
     self->connection = NULL;
+    pthread_sigmask(SIG_SETMASK, &self->callers_mask, NULL);
     return self->status;
 }
 

@@ -1,5 +1,8 @@
 /* The history's SQLite database. A handle keeps its first failure and does nothing after it, so a
- * caller checks once, at database_close(). No handle may be open across a fork. */
+ * caller checks once, at database_close(). No handle may be open across a fork.
+ *
+ * Ctrl-Z takes effect only once the handle is closed, since a stopped process would keep its locks.
+ */
 #ifndef VRL_CLI_HISTORY_DATABASE_H
 #define VRL_CLI_HISTORY_DATABASE_H
 
@@ -8,11 +11,12 @@
 
 #include "base/clock.h"
 
+#include <signal.h>
 #include <sqlite3.h>
 
 /* How long to wait for a lock. Hundreds of jobs may end at once, and each writes in its turn. */
 #define DATABASE_WAIT_NS MINUTE
-/* For a reader that can do without, since the lock's holder may be stopped. */
+/* For a caller that can do without, since the lock's holder may be stopped. */
 #define DATABASE_SHORT_WAIT_NS (2 * SECOND)
 
 typedef struct database {
@@ -21,12 +25,14 @@ typedef struct database {
     sqlite3 *connection;
     vrl_status status; /* VRL_E_NOT_FOUND: there is no history */
     bool may_recover;  /* from that failure, as when a full disk gets room */
+    bool is_locked;    /* the failure was that another process kept its lock */
+    sigset_t callers_mask;
 } database;
 
 /* Call database_close() in any case. Only the last makes anything. */
 database database_open(const state_folder *folder);
 database database_open_within(const state_folder *folder, uint64_t wait_ns);
-database database_create(const state_folder *folder);
+database database_create(const state_folder *folder, uint64_t wait_ns);
 
 /* From here to the end, others neither write nor see its writes. */
 void database_begin(database *self);

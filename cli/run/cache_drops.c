@@ -19,7 +19,8 @@ static uint64_t use_of(const lease_record *own)
     return bytes;
 }
 
-/* The record's figure is a tick old, and what the job has taken since would later pass for growth. */
+/* The record's figure is a tick old, and what the job has taken since would later pass for growth.
+ */
 static uint64_t read_present_use(vrl_ledger *ledger, lease_file *lease)
 {
     uint64_t bytes = 0;

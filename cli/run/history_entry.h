@@ -1,4 +1,5 @@
-/* Puts a job of `vramlet run` in the history. Nothing here fails the job. */
+/* Puts a job of `vramlet run` in the history. Nothing here fails the job or holds it up for long,
+ * even while another process keeps the history locked. */
 #ifndef VRL_CLI_RUN_HISTORY_ENTRY_H
 #define VRL_CLI_RUN_HISTORY_ENTRY_H
 
@@ -6,6 +7,7 @@
 #include "run/options.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef struct history_entry {
     state_folder folder;
@@ -14,10 +16,12 @@ typedef struct history_entry {
     bool is_usable;
     bool is_submitted; /* then the row is there already, and its keeper writes the end */
     bool has_row;
+    bool was_locked_out; /* of its last write */
     int life_fd;
 
     bool has_thread;
     pthread_t thread;
+    atomic_bool thread_must_end;
     job_progress in_thread;
 } history_entry;
 
@@ -27,11 +31,18 @@ void history_entry_open(history_entry *self, const run_options *options, vrl_lea
 /* The last peak of the same command, or 0. */
 uint64_t history_entry_estimate_bytes(const history_entry *self);
 
-/* Sets the error's message if it fails. */
-vrl_status history_entry_write(history_entry *self, const job_progress *progress);
+/* For a job that waits. If `was_locked_out` is set afterwards, call it again later. */
+void history_entry_write(history_entry *self, const job_progress *progress);
+
 /* For while the job runs, when a slow disk must not hold up the caller. Every signal must be
  * blocked. */
 void history_entry_write_in_thread(history_entry *self, const job_progress *progress);
+/* Lets the thread finish the attempt that it has begun. */
+void history_entry_end_thread(history_entry *self);
+
+/* If the history stays locked, a process is left behind to write the row when it can. Sets the
+ * error's message if it fails. */
+vrl_status history_entry_write_end(history_entry *self, const job_progress *progress);
 
 void history_entry_close(history_entry *self);
 

@@ -146,14 +146,19 @@ void raise_default(int signal_number)
 }
 
 /* Whoever stops the job alone will also continue it alone, and would leave us stopped for good. */
-void relay_follow_stop(relay *self)
+int relay_take_stop(relay *self)
 {
     int number = self->job_stop_signal;
     if (!number || !(self->is_stop_asked || (number != SIGSTOP && is_in_foreground())))
-        return;
+        return 0;
     self->job_stop_signal = 0;
+    return number;
+}
+
+void raise_unless_continued(int signal_number)
+{
     sigset_t pending;
     sigpending(&pending);
     if (!sigismember(&pending, SIGCONT))
-        raise_default(number);
+        raise_default(signal_number);
 }

@@ -32,10 +32,13 @@ void relay_pass_on(relay *self, const siginfo_t *received);
 /* For each change that waitpid reports, of any child. */
 void relay_note_child(relay *self, pid_t pid, int wait_status);
 
-/* Stops us too if job control stopped the job, since the shell watches us. */
-void relay_follow_stop(relay *self);
+/* The signal with which job control has stopped the job, or 0. We must then stop too, since the
+ * shell watches us. */
+int relay_take_stop(relay *self);
 
 /* Takes a signal's default action, whatever we inherited. */
 void raise_default(int signal_number);
+/* The same for a stop signal, unless a SIGCONT is pending. */
+void raise_unless_continued(int signal_number);
 
 #endif

@@ -109,11 +109,16 @@ static bool tell_progress(void *context, const vrl_wait_progress *progress)
         return !submission_take_orders(self->submitted);
     if (self->attached_pid)
         return true;
+    if (self->entry.was_locked_out)
+        history_entry_write(&self->entry, self->progress);
     if (self->told_place == 0) {
         /* A typo should not come to light only after hours in the queue. */
         self->command_fault = launch_check_command(&self->launch);
         if (self->command_fault)
             return false;
+        /* Whoever reads the id may ask the history for it. */
+        self->entry.job.id = progress->id;
+        history_entry_write(&self->entry, self->progress);
     } else if (progress->waited_ns - self->told_ns <
                    (self->is_on_terminal ? TERMINAL_NEWS_NS : LOG_NEWS_NS) ||
                (progress->place == self->told_place &&
@@ -123,13 +128,9 @@ static bool tell_progress(void *context, const vrl_wait_progress *progress)
     }
     say("waiting as %" PRIu64 ", place %" PRIu64 " in the queue: %s", progress->id, progress->place,
         progress->summary);
-    bool is_first = self->told_place == 0;
     self->told_place = progress->place;
     self->told_ns = progress->waited_ns;
     text_copy(self->told_summary, sizeof self->told_summary, progress->summary);
-    self->entry.job.id = progress->id;
-    if (is_first)
-        (void)history_entry_write(&self->entry, self->progress);
     return true;
 }
 
@@ -210,9 +211,9 @@ static vrl_status sleep_before_retry(run *self, wakeup *alarm)
         sub_or_zero(add_or_max(self->submitted->ready_ns, timeout_ns), clock_now_ns());
     if (left_ns == 0)
         return FAIL(VRL_E_TIMEOUT, "no room came in time: %s", vrl_error_message());
-    if (strcmp(self->progress->reason, vrl_error_message()) != 0) {
+    if (self->entry.was_locked_out || strcmp(self->progress->reason, vrl_error_message()) != 0) {
         text_copy(self->progress->reason, sizeof self->progress->reason, vrl_error_message());
-        (void)history_entry_write(&self->entry, self->progress);
+        history_entry_write(&self->entry, self->progress);
     }
     if (wakeup_watch_folder(alarm) != WAKEUP_JUST_SET)
         wakeup_sleep(alarm, -1, min_u64(left_ns, BATCH_POLL_NS));

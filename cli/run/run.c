@@ -57,6 +57,12 @@ static void record_start(void *context)
     history_entry_write_in_thread(&self->entry, self->progress);
 }
 
+/* A stopped thread would keep the history locked. */
+static void finish_record(void *context)
+{
+    history_entry_end_thread(&((run *)context)->entry);
+}
+
 static void note_end(run *self, const job_outcome *outcome)
 {
     job_progress *progress = self->progress;
@@ -99,6 +105,7 @@ static void see_job_through(run *self, lease_file *lease, pid_t job, swap_contro
                                                    .controller = controller,
                                                    .is_nested = self->launch.enclosing.count > 0,
                                                    .on_first_tick = record_start,
+                                                   .before_stop = finish_record,
                                                    .context = self});
     note_cards(self->progress, lease->record, outcome.used_cards);
     say_refused_memory(lease, &outcome, self->progress->reason);
@@ -172,7 +179,7 @@ static vrl_status run_job(run *self)
         end_unstarted(self, status);
     close_run(self);
     if (!self->submitted && self->entry.job.id &&
-        history_entry_write(&self->entry, self->progress) != VRL_OK && self->is_on_terminal)
+        history_entry_write_end(&self->entry, self->progress) != VRL_OK && self->is_on_terminal)
         say("the job is not in the history: %s", vrl_error_message());
     history_entry_close(&self->entry);
     return status;

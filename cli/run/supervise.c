@@ -12,7 +12,6 @@
 #include "base/file.h"
 #include "ledger/internal.h"
 
-#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,6 +27,7 @@
 #define KILL_PATIENCE_NS (5 * SECOND)
 
 typedef struct supervisor {
+    const supervision *given;
     vrl_ledger *ledger;
     lease_file *lease;
     swap_controller *controller; /* or NULL */
@@ -84,22 +84,11 @@ static void keep_lease(supervisor *self)
     self->is_troubled = status != VRL_OK;
 }
 
-/* If the job closes one of these, the other end of the pipe must see that. */
-static void let_go_of_standard_streams(void)
-{
-    int null_fd = open("/dev/null", O_RDWR);
-    if (null_fd < 0)
-        return;
-    dup2(null_fd, STDIN_FILENO);
-    dup2(null_fd, STDOUT_FILENO);
-    if (null_fd > STDERR_FILENO)
-        close(null_fd);
-}
-
 static void tick(supervisor *self)
 {
+    /* If the job closes its input or output, the other end of the pipe must see that. */
     if (self->ticks == 0)
-        let_go_of_standard_streams();
+        process_null_streams(STDIN_FILENO, STDOUT_FILENO);
     else /* by now the kernel has wound up the watch, and closing is quick */
         private_close(&self->ledger->spare_watch_fd);
     self->ticks++;
@@ -167,7 +156,11 @@ static bool follow_child(supervisor *self, const siginfo_t *received)
         relay_pass_on(&self->relay, received);
         note_signal(self, number);
     }
-    relay_follow_stop(&self->relay);
+    int stop_signal = relay_take_stop(&self->relay);
+    if (stop_signal) {
+        self->given->before_stop(self->given->context);
+        raise_unless_continued(stop_signal);
+    }
     return false;
 }
 
@@ -186,7 +179,8 @@ job_outcome supervise(const supervision *given)
 {
     lease_file *lease = given->lease;
     swap_controller *controller = given->controller;
-    supervisor self = {.ledger = given->ledger,
+    supervisor self = {.given = given,
+                       .ledger = given->ledger,
                        .lease = lease,
                        .controller = controller,
                        .is_nested = given->is_nested,

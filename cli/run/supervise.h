@@ -26,6 +26,7 @@ typedef struct supervision {
     swap_controller *controller; /* it is taken over, and may be NULL */
     bool is_nested;
     void (*on_first_tick)(void *context); /* which a very short job does not reach */
+    void (*before_stop)(void *context);   /* when job control is about to stop us */
     void *context;
 } supervision;
 

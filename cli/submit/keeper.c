@@ -28,22 +28,6 @@ typedef struct keeper {
     int output_fd; /* -1 once all have closed it */
 } keeper;
 
-void keeper_detach(void)
-{
-    setsid();
-    prctl(PR_SET_NAME, KEEPER_PROCESS_NAME);
-    /* `nohup` and `&` leave some ignored, and a job could then not be interrupted. */
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    int null_fd = open("/dev/null", O_RDWR);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(null_fd, fd);
-    close(null_fd);
-}
-
 /* Returns how many bytes it has copied. */
 static size_t copy_output(keeper *self)
 {
@@ -84,7 +68,7 @@ static void copy_until_exit(keeper *self, pid_t child, int signal_fd)
 /* A session of its own, so that a job which signals its whole group does not hit the keeper. */
 _Noreturn static void become_run(const keeper *self, const run_options *options, int output_fd)
 {
-    keeper_detach();
+    process_become_keeper();
     prctl(PR_SET_NAME, "vramlet");
     dup2(output_fd, STDOUT_FILENO);
     dup2(output_fd, STDERR_FILENO);

@@ -5,9 +5,6 @@
 #include "run/options.h"
 #include "submit/submission.h"
 
-/* Leaves the terminal and the session, for a process that was just forked. */
-void keeper_detach(void);
-
 /* Call it once the job's row is in the history, or never will be. `ahead_fd` is as for
  * queue_wait(). */
 void keeper_run(submission *job, const run_options *options, int ahead_fd);

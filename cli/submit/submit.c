@@ -146,7 +146,7 @@ static bool has_no_room(const submitter *self, database *db)
 
 static vrl_status consult_history(submitter *self)
 {
-    database db = database_create(self->folder);
+    database db = database_create(self->folder, DATABASE_WAIT_NS);
     if (has_no_room(self, &db))
         history_settle(&db);
     if (has_no_room(self, &db))
@@ -164,7 +164,7 @@ static vrl_status consult_history(submitter *self)
 
 _Noreturn static void become_keeper(const submitter *self, size_t index, submission *job)
 {
-    keeper_detach();
+    process_become_keeper();
     /* The jobs of one file go in order, so each can begin to wait without reading the history. */
     int ahead_fd = index ? job_pipe_watch(self->folder, self->ids[index - 1], PIPE_OF_QUEUE) : -1;
     close(self->detached[0]);

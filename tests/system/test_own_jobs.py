@@ -1,14 +1,12 @@
 """What the views add from the user's history, and whom they show it to."""
 
-import contextlib
 import json
 import re
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import NO_SIZE, NOBODY, needs_root, until
-from submitting import sql, state_folder, submit
+from submitting import locked_history, sql, state_folder, submit
 from viewers import ODD_NAME, ODD_NAME_SHOWN, Browser, Server, top
 
 SECRET = "--password=hunter2"
@@ -49,8 +47,7 @@ def test_a_locked_history_holds_up_no_other_request_and_a_damaged_one_no_view(ho
     start_with_secret(host)
     server = Server(host)
     with ThreadPoolExecutor() as pool:
-        with contextlib.closing(sqlite3.connect(state_folder(host) / "history.sqlite")) as database:
-            database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
+        with locked_history(host):
             asked = [pool.submit(server.jobs) for _ in range(2)]
             tasks = Path(f"/proc/{server.process.pid}/task")
             until(lambda: "history\n" in [each.read_text() for each in tasks.glob("*/comm")])
@@ -61,15 +58,6 @@ def test_a_locked_history_holds_up_no_other_request_and_a_damaged_one_no_view(ho
         each.write_text("damaged" * 1000)
     assert (host.lease()["command"], status(host)["submitted"]) == (None, [])
     assert server.jobs().json["listed"] == []
-
-
-def test_a_locked_history_keeps_no_job_from_starting_or_from_being_shown(host):
-    assert host.run("1G").returncode == 0
-    with contextlib.closing(sqlite3.connect(state_folder(host) / "history.sqlite")) as database:
-        database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
-        host.hold(NO_SIZE)
-        shown = json.loads(host.start(host.vramlet, "status", "--json").line())
-    assert [each["command"] for each in shown["devices"][0]["leases"]] == [None]
 
 
 def test_a_submitted_job_in_another_devices_queue_is_not_listed_twice(host):
