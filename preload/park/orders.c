@@ -271,6 +271,12 @@ void orders_end(void)
 {
     pthread_mutex_lock(&order_mutex);
     is_exiting = true;
+    /* Between two orders of a park. The next one must not call the driver while that shuts down,
+     * and exit handlers must be able to free. */
+    if (gate_holds_all(gate_read())) {
+        moves_cancel();
+        gate_set(gate_read() == GATE_SHUT ? GATE_PARKED : GATE_OPEN);
+    }
     pthread_mutex_unlock(&order_mutex);
 }
 

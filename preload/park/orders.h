@@ -17,7 +17,7 @@ void orders_note_work(control_message *report);
 /* Between orders: gives host copies back where that is due. True if it gave some. */
 bool orders_reclaim(const control_message *report);
 
-/* From exit(): waits for a swap to end, and lets no other park begin. */
+/* From exit(): waits for the present order, and lets no park begin or go on. */
 void orders_end(void);
 
 void orders_reset_in_child(void);

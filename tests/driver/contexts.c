@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CONTEXT_BYTES (518 * MIB)
 #define DEFAULT_STACK_BYTES 1024
@@ -16,6 +17,7 @@ struct cu_module_object {
     uint64_t bytes;
 };
 
+static _Atomic bool is_shutting_down;
 pthread_mutex_t fake_mutex = PTHREAD_MUTEX_INITIALIZER;
 static int visible[FAKE_MAX_CARDS];
 static int visible_count;
@@ -70,8 +72,19 @@ static bool works_when_dead(const char *name)
     return false;
 }
 
+__attribute__((destructor)) static void shut_down(void)
+{
+    if (!hardware_has_fault('x'))
+        return;
+    is_shutting_down = true;
+    hardware_note_fault('X');
+    usleep(700 * 1000);
+}
+
 cu_result fake_enter(const char *name, unsigned needs)
 {
+    if (is_shutting_down)
+        abort();
     pthread_mutex_lock(&fake_mutex);
     calls++;
     if (visible_count == 0)

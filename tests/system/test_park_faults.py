@@ -269,3 +269,36 @@ def test_a_process_that_ends_while_it_wakes_gets_no_word_of_a_failed_wake(gpu, m
         os.kill(pid, signal.SIGTERM)
     faults.write_text("")
     assert (client.wait() == 0, client.said()) == (ending == "exit", "")
+
+
+def start_slow_to_exit(gpu):
+    """A job of two processes. The first dies of any call to the driver during its exit."""
+    faults = gpu.folder / "faults"
+    faults.write_text("x")
+    env = gpu.environment_of(gpu.hold("4G", "--parkable", "--name", "job"))
+    workers = gpu.client(env=env | {"FAKE_GPU_FAULTS": str(faults)}), gpu.client(env=env)
+    assert [worker.ask("keep alloc", 4 * MIB) for worker in workers] == [0, 0]
+    return *workers, faults
+
+
+def test_a_process_that_exits_once_a_park_has_begun_is_left_alone(gpu):
+    ending, other, faults = start_slow_to_exit(gpu)
+    assert other.ask("capture") == 0  # which holds the park up
+    command = gpu.start(gpu.vramlet, "park", "job")
+    assert not command.has_spoken(0.5)
+    ending.tell("exit 0")
+    until(lambda: "X" in faults.read_text())
+    assert other.ask("end_capture") == 0
+    assert ending.wait() == 0
+    command.wait()
+    order(gpu, "wake")
+    assert other.ask("check") == 0
+
+
+def test_a_parked_process_that_exits_is_not_woken(gpu):
+    ending, other, faults = start_slow_to_exit(gpu)
+    order(gpu, "park")
+    ending.tell("exit 0")
+    until(lambda: "X" in faults.read_text())
+    order(gpu, "wake")
+    assert (ending.wait(), other.ask("check")) == (0, 0)
