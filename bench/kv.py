@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from common import BUILD, MIB, VRAMLET, report, run_parts
+from common import BUILD, MIB, VRAMLET, report, run_parts, spread
 from request_mixes import TOKENS_PER_ID, Request, faster, made_up, real_trace, slower, tokens_of
 
 # From a plain simulation of the trace: the percentage of input tokens that LRU hits, by blocks.
@@ -77,12 +77,13 @@ def block_cost(folder: Path) -> None:
     if not (trace := real_trace()):
         return
     rounds = [replay(trace.path, 16, POOLS) for _ in range(3)]
-    costs = {
-        pool: statistics.median(each[index]["ns_per_block"] for each in rounds)
-        for index, pool in enumerate(POOLS)
+    times = {
+        pool: [each[index]["ns_per_block"] for each in rounds] for index, pool in enumerate(POOLS)
     }
+    costs = {pool: statistics.median(each) for pool, each in times.items()}
     for (pool, cost), found in zip(costs.items(), rounds[0], strict=True):
-        figure = f"{pool} blocks: {cost:.0f} ns and {found['metadata_bytes'] / pool:.0f} B a block"
+        figure = f"{pool} blocks: {spread(times[pool], '.0f', 'ns')} and "
+        figure += f"{found['metadata_bytes'] / pool:.0f} B a block"
         if smaller := costs.get(pool // 10):
             report(f"{figure}, {cost / smaller:.2f} x a tenth's", "2 x", cost <= 2 * smaller)
         else:

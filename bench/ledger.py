@@ -32,9 +32,13 @@ def start_up(folder: Path) -> None:
     commands = [under_run("1G", "true"), flock(folder, "true")]
     environment = dict(os.environ)
     rounds = [[seconds_to_run(each, environment) for each in commands] for _ in range(1000)]
-    ours, peer = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
-    figure = f"run -- true: {ours:.2f} ms; flock FILE true: {peer:.2f} ms; {ours / peer:.2f} x"
-    report(figure, "at most 4 x", ours <= 4 * peer)
+    ours, peer = zip(*rounds, strict=True)
+    ratio = statistics.median(ours) / statistics.median(peer)
+    figure = (
+        f"run -- true: {spread(ours, '.2f', 'ms', 1000)}; "
+        f"flock FILE true: {spread(peer, '.2f', 'ms', 1000)}; {ratio:.2f} x"
+    )
+    report(figure, "at most 4 x", ratio <= 4)
 
 
 class Queue:
@@ -95,8 +99,7 @@ def hand_over(folder: Path) -> None:
         ours = hand_over_times(under_run("100%", STAMP), waiting)
         peer = hand_over_times(flock(folder, STAMP), waiting)
         figure = (
-            f"{waiting} waiting: median {ours[50]:.2f} ms, 95th percentile {ours[95]:.2f} ms; "
-            f"flock: {peer[50]:.2f} and {peer[95]:.2f} ms"
+            f"{waiting} waiting: {spread(ours, '.2f', 'ms')}; flock: {spread(peer, '.2f', 'ms')}"
         )
         report(figure, "median within 10 ms", ours[50] <= 10)
 
@@ -137,11 +140,12 @@ def scaling(folder: Path) -> None:
             costs[count].append(int(result.stdout) / 1000)
     for fewer, count in zip((0, *counts), counts, strict=False):
         figure = (
-            f"reserve and release among {count} leases: {statistics.median(costs[count]):.0f} us"
+            f"reserve and release among {count} leases: {spread(costs[count], '.2f', 'ms', 1e-3)}"
         )
         if fewer:
-            growth = statistics.median(ratios(costs[count], costs[fewer]))
-            report(f"{figure}, {growth:.1f} x", "at most 10 x", growth <= 10)
+            growth = ratios(costs[count], costs[fewer])
+            figure += f"; {spread(growth, '.1f', 'x')}"
+            report(figure, "at most 10 x", statistics.median(growth) <= 10)
         else:
             report(figure)
 

@@ -30,21 +30,21 @@ static pid_list list_others(void)
 
 typedef struct job_search {
     const pid_list *roots;
-    bool *is_found;
+    bool is_found;
 } job_search;
 
-static bool ends_search(const process *each, const void *context)
+static bool ends_search(const process *each, void *context)
 {
-    const job_search *search = context;
+    job_search *search = context;
     for (size_t i = 0; i < search->roots->count; i++)
-        *search->is_found |= search->roots->items[i] == each->pid;
-    return *search->is_found || strcmp(each->name, KEEPER_PROCESS_NAME) == 0;
+        search->is_found |= search->roots->items[i] == each->pid;
+    return search->is_found || strcmp(each->name, KEEPER_PROCESS_NAME) == 0;
 }
 
 bool process_is_in_job(pid_t pid, const pid_list *roots)
 {
-    bool is_found = false;
-    return process_has_ancestor(pid, ends_search, &(job_search){roots, &is_found}) && is_found;
+    job_search search = {.roots = roots};
+    return process_has_ancestor(pid, ends_search, &search) && search.is_found;
 }
 
 static bool is_in_job_and_group(pid_t pid, const pid_list *roots)

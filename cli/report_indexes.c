@@ -3,6 +3,7 @@
 
 #include "json.h"
 
+#include "base/median.h"
 #include "device/cuda/cards.h"
 
 #include <stdlib.h>
@@ -32,20 +33,26 @@ void report_add_indexes(json_t *report)
     free(visible.items);
 }
 
-static uint64_t sort_key_of(const json_t *device)
-{
-    return has_number(device, "index") ? number_of(device, "index") : UINT64_MAX;
-}
+typedef struct sorted_device {
+    uint64_t key; /* first, for compare_u64() */
+    json_t *device;
+} sorted_device;
 
+/* Devices with no index come last, in the order that they had. */
 void report_sort_by_index(json_t *report)
 {
     json_t *devices = json_object_get(report, "devices");
-    for (size_t i = 1; i < json_array_size(devices); i++) {
-        json_t *device = json_array_get(devices, i);
-        size_t place = i;
-        while (place > 0 && sort_key_of(json_array_get(devices, place - 1)) > sort_key_of(device))
-            place--;
-        if (place < i && json_array_insert(devices, place, device) == 0)
-            json_array_remove(devices, i + 1);
+    size_t count = json_array_size(devices);
+    sorted_device *sorted = count > 1 ? calloc(count, sizeof *sorted) : NULL;
+    if (!sorted)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        json_t *each = json_incref(json_array_get(devices, i));
+        sorted[i] = (sorted_device){
+            has_number(each, "index") ? number_of(each, "index") : UINT32_MAX + i, each};
     }
+    qsort(sorted, count, sizeof *sorted, compare_u64);
+    for (size_t i = 0; i < count; i++)
+        json_array_set_new(devices, i, sorted[i].device);
+    free(sorted);
 }

@@ -34,10 +34,9 @@ static bool is_rank(pid_t pid)
     return has_peers;
 }
 
-static bool note_if_launcher(const process *each, const void *context)
+static bool note_if_launcher(const process *each, void *launcher)
 {
-    pid_t *const *launcher = context;
-    **launcher = each->pid;
+    *(pid_t *)launcher = each->pid;
     return !is_rank(each->pid);
 }
 
@@ -46,8 +45,7 @@ static bool note_if_launcher(const process *each, const void *context)
 static pid_t find_process_group(void)
 {
     pid_t launcher = 0;
-    pid_t *const place = &launcher;
-    (void)process_has_ancestor(getpid(), note_if_launcher, &place);
+    (void)process_has_ancestor(getpid(), note_if_launcher, &launcher);
     return getpgid(launcher);
 }
 

@@ -37,8 +37,8 @@ bool process_read(pid_t pid, process *out)
     return true;
 }
 
-bool process_has_ancestor(pid_t pid, bool (*test)(const process *each, const void *context),
-                          const void *context)
+bool process_has_ancestor(pid_t pid, bool (*test)(const process *each, void *context),
+                          void *context)
 {
     process each = {.parent = pid};
     for (int step = 0; step < MAX_ANCESTORS && process_read(each.parent, &each); step++)

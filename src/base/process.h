@@ -23,8 +23,8 @@ typedef ARRAY(pid_t) pid_list;
 bool process_read(pid_t pid, process *out);
 
 /* Whether the process or one of its ancestors passes the test. */
-bool process_has_ancestor(pid_t pid, bool (*test)(const process *each, const void *context),
-                          const void *context);
+bool process_has_ancestor(pid_t pid, bool (*test)(const process *each, void *context),
+                          void *context);
 
 /* Whether it has mapped a file whose path contains `name_part`. True also if that cannot be read.
  */

@@ -24,7 +24,7 @@ static bool has_joined(int folder_fd, const lease_record *holder, uint32_t pid)
     return has_it;
 }
 
-static bool is_owner(const process *each, const void *context)
+static bool is_owner(const process *each, void *context)
 {
     const ancestor_search *search = context;
     for (size_t i = 0; i < search->among->holder_count; i++) {
