@@ -1,6 +1,9 @@
 /* Foreign streams, which their owners may destroy at any time. The driver may crash on a destroyed
  * handle, so the heap uses one only during a call that passes it. At other times only a fence can
- * show that its work is done: an event recorded behind all work of the context. */
+ * show that its work is done: an event recorded behind all work of the context. That would end a
+ * capture, so it is put off until a trim, or until the heap holds twice its peak of live bytes. The
+ * adapters pass their own streams again at a free, since the other library may have retired them.
+ */
 #ifndef VRL_HEAP_FOREIGN_H
 #define VRL_HEAP_FOREIGN_H
 

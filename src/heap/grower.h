@@ -1,5 +1,8 @@
 /* Creating segments without the heap's lock, since under the preload that may wait for room. One
- * search does so at a time, so that it alone decides how much the heap holds. */
+ * search does so at a time, so that it alone decides how much the heap holds. Meanwhile another
+ * miss takes any hole that fits, or else waits and searches again. The grower goes on searching if
+ * a hole that it meant to extend has gone, and from then on a trim leaves its stream's holes alone.
+ */
 #ifndef VRL_HEAP_GROWER_H
 #define VRL_HEAP_GROWER_H
 

@@ -27,7 +27,11 @@
  * - No gap of the grower's arena changes.
  * - The counts of live, pending and held bytes equal the sums over the blocks.
  *
- * One lock guards all of it, and is taken before the ledger's lock. */
+ * One lock guards all of it, and is taken before the ledger's lock.
+ *
+ * alloc.c is the usual case: one spinlock, one hash lookup and a few list changes. On a miss,
+ * slow_path.c tries its remedies from the cheapest up. Each optional scan has a budget of steps,
+ * which is lifted before a wait or a refusal. */
 #ifndef VRL_HEAP_HEAP_H
 #define VRL_HEAP_HEAP_H
 

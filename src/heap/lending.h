@@ -1,5 +1,10 @@
 /* How free memory passes between caches. A hole is idle once the stream that it was freed on is
- * known to have passed that point; any cache of its pool may then have it. */
+ * known to have passed that point; any cache of its pool may then have it.
+ *
+ * A free calls no driver. When another stream needs the memory, the heap asks whether the first is
+ * idle, and records an event only if it is not: even on an idle stream a new event takes
+ * microseconds to complete. Streams that alternate in long phases each take over all free memory,
+ * which gives the layout of a single stream. Those that run at once borrow one hole at a time. */
 #ifndef VRL_HEAP_LENDING_H
 #define VRL_HEAP_LENDING_H
 

@@ -1,7 +1,8 @@
 /* A view maps the segments of scattered holes a second time, side by side, for one large block.
  * The arena's own mappings stay, so its layout depends only on the order of calls. A view is kept
  * when its block is freed: a workload that repeats finds the same holes free at the same point,
- * and then calls the driver no more. */
+ * and then calls the driver no more. Moving the segments would take fewer maps, but would change
+ * the layout each time. They do move to the small blocks and to private pools, but never back. */
 #ifndef VRL_HEAP_VIEW_H
 #define VRL_HEAP_VIEW_H
 

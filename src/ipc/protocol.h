@@ -6,7 +6,8 @@
  *   ticket    Our handle. It names the exporter's socket, and has a secret.
  *   loan      One opening of a ticket, as the exporter sees it. It keeps the allocation's segments
  *             alive, until the importer closes it or ends.
- *   insider   An importer in the exporter's own parkable job. It unmaps its loans for a park.
+ *   insider   An importer in the exporter's own parkable job. It unmaps its loans for a park,
+ *             and maps them again before its gate opens.
  *
  * An importer has one connection to each exporter, and each request gets one reply. No descriptor
  * of a segment stays open on either side, since an allocation may have thousands of segments. */

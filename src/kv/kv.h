@@ -8,6 +8,9 @@
  * cached     A published page that no sequence or step uses. Only such pages are evicted.
  * ghost      An evicted page's hash and use count, which are kept to learn from.
  *
+ * A swap or a compaction changes pages and no sequence. Evicting half of a real cache empties few
+ * whole segments, so a shrink moves the remaining blocks down.
+ *
  * Invariants:
  * - A page that a step or a sequence on the device has is in a device block, and `page_in_block`
  *   maps that block back to it. One that a swapped sequence has is in a host block.

@@ -1,5 +1,8 @@
 /* The table of pages, the prefix index and the eviction queues. It copies nothing. kv.h defines the
- * terms. */
+ * terms.
+ *
+ * The prefix tree is a hash table with no lists of children. Leaves are evicted first all the same:
+ * a parent has at least its child's use count and is released after it, so it expires later. */
 #ifndef VRL_KV_PAGES_H
 #define VRL_KV_PAGES_H
 

@@ -1,5 +1,6 @@
 /* Keep-free: room that is set aside for programs outside the ledger. A setting is an empty file
- * that needs no lock, and whose name says all. */
+ * that needs no lock, and whose name says all. So it cannot be garbled, and a scan need not open
+ * it. */
 #ifndef VRL_LEDGER_STORE_KEEP_FREE_H
 #define VRL_LEDGER_STORE_KEEP_FREE_H
 
