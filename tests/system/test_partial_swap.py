@@ -113,14 +113,13 @@ def test_a_wake_fills_the_room_that_has_come_free_while_the_rest_is_still_on_its
     assert second.ask("take", "alloc", 400 * MIB) == 0
     card.hold("440M")
     faults.write_text("s")
-    card.start(card.vramlet, "wake", "first")
+    waker = card.start(card.vramlet, "wake", "first")
     until(lambda: "S" in faults.read_text())
     until(lambda: entry(card, "first")["actual_bytes"] > 880 * MIB)
     assert entry(card, "first")["state"] == "parked"
     assert card.device()["reserved_bytes"] <= CAPACITY_MIB * MIB
     faults.write_text("")
-    await_state(card, "running", "first")
-    assert first.ask("check") == 0
+    assert (waker.wait(), first.ask("check")) == (0, 0)
 
 
 def test_a_remainder_gives_way_to_a_lower_priority_and_to_outside_use(card):
