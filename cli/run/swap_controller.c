@@ -98,24 +98,32 @@ static bool take_look(swap_controller *self, bool is_forced)
     return true;
 }
 
+static bool differ(uint64_t a, uint64_t b)
+{
+    return max_u64(a, b) - min_u64(a, b) > EXCESS_TOLERANCE_BYTES;
+}
+
+/* Only the lowest reading of a period has lasted for all of it. */
+static void note_outside_use(lasting_use *self, uint64_t bytes, uint64_t now_ns)
+{
+    self->lowest_bytes = min_u64(self->lowest_bytes, bytes);
+    if (self->differs_ns && now_ns - self->differs_ns >= OUTSIDE_PATIENCE_NS)
+        *self = (lasting_use){.bytes = self->lowest_bytes};
+    if (!differ(bytes, self->bytes))
+        *self = (lasting_use){.bytes = bytes};
+    else if (!self->differs_ns)
+        *self = (lasting_use){self->bytes, now_ns, bytes};
+}
+
 /* Each reading of outside use counts only as far as it has lasted. */
 static void drop_passing_outside_use(swap_controller *self, ledger_reading *view)
 {
-    uint64_t now_ns = view->scan.now_ns;
     for (unsigned i = 0; i < view->outside_count; i++) {
         uint64_t *bytes = &view->outside[i].bytes;
-        uint64_t *since_ns = &self->outside_differs_ns[i];
         if (*bytes == OUTSIDE_UNKNOWN)
             continue;
-        bool differs =
-            max_u64(*bytes, self->outside_bytes[i]) - min_u64(*bytes, self->outside_bytes[i]) >
-            EXCESS_TOLERANCE_BYTES;
-        *since_ns = !differs ? 0 : *since_ns ? *since_ns : now_ns;
-        if (!differs || now_ns - *since_ns >= OUTSIDE_PATIENCE_NS) {
-            self->outside_bytes[i] = *bytes;
-            *since_ns = 0;
-        }
-        *bytes = min_u64(*bytes, self->outside_bytes[i]);
+        note_outside_use(&self->outside[i], *bytes, view->scan.now_ns);
+        *bytes = min_u64(*bytes, self->outside[i].bytes);
     }
 }
 

@@ -10,6 +10,13 @@
 #include "run/swap_controller.h"
 #include "run/turn_keeper.h"
 
+/* A card's outside use, as far as it has lasted. */
+typedef struct lasting_use {
+    uint64_t bytes;
+    uint64_t differs_ns;   /* since when the readings have been otherwise, or 0 */
+    uint64_t lowest_bytes; /* of those readings */
+} lasting_use;
+
 struct swap_controller {
     vrl_ledger *ledger; /* its lock guards the lease */
     lease_file *lease;
@@ -41,9 +48,7 @@ struct swap_controller {
     uint64_t retry_ns; /* of a wake that failed */
     uint64_t failing_since_ns; /* since when the memory has failed to come back, or 0 */
 
-    /* Each card's outside use that has lasted, and since when it has been otherwise, or 0. */
-    uint64_t outside_bytes[MAX_CARDS];
-    uint64_t outside_differs_ns[MAX_CARDS];
+    lasting_use outside[MAX_CARDS];
     bool must_look; /* at the plan, though the folder may not have changed */
     uint64_t fill_retry_ns;
     vrl_hindrance hindrance;

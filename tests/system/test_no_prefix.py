@@ -1,5 +1,6 @@
 """Jobs with no size that come from VRAMLET_VRAM=auto."""
 
+import json
 import os
 import shutil
 import signal
@@ -411,7 +412,8 @@ def test_busy_jobs_that_came_to_two_cards_in_opposite_orders_each_get_turns(mach
         assert ranks[-1].ask("spin") == 0
     for each in ranks * 2:
         await_progress(each)
-        assert all(card["reserved_bytes"] <= card["capacity_bytes"] for card in machine.devices())
+        for card in machine.devices():
+            assert card["reserved_bytes"] <= card["capacity_bytes"], json.dumps(card)
     assert [each["switches"] for each in machine.device(CARDS[2])["leases"]] == [0]
     assert [(each.ask("halt"), each.ask("check")) for each in ranks] == [(0, 0)] * 5
 

@@ -4,6 +4,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from harness import GIB, MIB, until
 from parking import await_state, entry, loaded, order, refusal
 
@@ -128,12 +130,15 @@ def test_keep_free_parks_an_idle_job(gpu):
     assert server.line() == "0"
 
 
-def test_a_dead_jobs_memory_parks_nobody(machine):
+# The driver's own share is outside use too, and counts once the job has seen it for 2 seconds.
+@pytest.mark.parametrize("delay", [0, 1.2])
+def test_a_dead_jobs_memory_parks_nobody(machine, delay):
     machine.add_cards(16384, late_free_ms=1000)
     loaded(machine, "6G", *IDLE)
     dying = machine.client("6G")
     assert dying.ask("take", "alloc", 5 * GIB) == 0
     until(lambda: "idle, parkable" in entry(machine)["notes"])
+    time.sleep(delay)
     os.kill(dying.ask("pid"), signal.SIGKILL)
     dying.wait()
     assert "outside the ledger" in machine.hold("7G").said()

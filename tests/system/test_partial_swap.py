@@ -212,7 +212,8 @@ def test_a_kill_in_the_middle_of_a_switch_costs_the_other_job_nothing(card, vict
     name = victim.split("'")[0]
     pid = jobs[name].ask("pid")
     jobs["coming"].tell("check")
-    until(lambda: entry(card, "leaving")["state"] == "parked")
+    # On a busy machine the whole switch, and the one back, may fall between two looks.
+    until(lambda: entry(card, "leaving")["state"] == "parked" or jobs["coming"].has_spoken())
     time.sleep(random.Random(seed).random() * 0.05)
     os.kill(pid if name == victim else jobs[name].pid, signal.SIGKILL)
     assert card.device()["reserved_bytes"] <= CAPACITY_MIB * MIB
