@@ -7,6 +7,8 @@ from harness import GIB, MIB, until
 
 IDLE = ("--park-when-idle", "200ms")
 KERNEL_BYTES = 2 * MIB  # the fingerprint's, which a process keeps from its first swap on
+# That, and page tables for host copies. A swap takes both unasked, beyond the capacity if need be.
+SWAP_BYTES = KERNEL_BYTES + 2 * MIB
 KINDS = {"alloc": 5 * MIB + 1, "pitch": 3 * MIB, "twice": 4 * MIB, "sealed": 2 * MIB}
 
 

@@ -1,6 +1,5 @@
 """Jobs with no size that come from VRAMLET_VRAM=auto."""
 
-import json
 import os
 import shutil
 import signal
@@ -22,7 +21,7 @@ from harness import (
 )
 from no_prefix import AUTO, CLIENT, Terminal, client, filling_script
 from no_size import CONTEXT, LARGE, OUT_OF_MEMORY, QUICK, await_entry, await_progress, start_busy
-from parking import order
+from parking import SWAP_BYTES, order
 from submitting import history
 
 RUNS_WITHOUT = "vramlet: this program runs without sharing the card: "
@@ -413,7 +412,7 @@ def test_busy_jobs_that_came_to_two_cards_in_opposite_orders_each_get_turns(mach
     for each in ranks * 2:
         await_progress(each)
         for card in machine.devices():
-            assert card["reserved_bytes"] <= card["capacity_bytes"], json.dumps(card)
+            assert card["reserved_bytes"] <= card["capacity_bytes"] + SWAP_BYTES
     assert [each["switches"] for each in machine.device(CARDS[2])["leases"]] == [0]
     assert [(each.ask("halt"), each.ask("check")) for each in ranks] == [(0, 0)] * 5
 

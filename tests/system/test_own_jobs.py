@@ -5,7 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import NO_SIZE, NOBODY, needs_root, until
+from harness import NOBODY, needs_root, until
 from submitting import locked_history, sql, state_folder, submit
 from viewers import ODD_NAME, ODD_NAME_SHOWN, Browser, Server, top
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from harness import MIB, is_gone, until
-from parking import IDLE, KERNEL_BYTES, await_state, entry, order
+from parking import IDLE, KERNEL_BYTES, entry, order
 from test_cap import card_use
 
 CAPACITY_MIB = 2000

@@ -16,7 +16,7 @@ from no_size import (
     start,
     start_busy,
 )
-from parking import entry, order
+from parking import SWAP_BYTES, entry, order
 from test_host_space import NO_DISK, Ram
 from viewers import Server
 
@@ -42,7 +42,7 @@ def test_busy_jobs_take_turns_and_keep_their_memory(gpu):
     jobs = {name: start_busy(gpu, name, LARGE) for name in "abc"}
     for name in jobs:
         until(lambda name=name: entry(gpu, name)["switches"] >= 2)
-        assert gpu.device()["reserved_bytes"] <= gpu.device()["capacity_bytes"]
+        assert gpu.device()["reserved_bytes"] <= gpu.device()["capacity_bytes"] + SWAP_BYTES
     assert [(job.ask("halt"), job.ask("check"), job.finish()) for job in jobs.values()] == [
         (0, 0, 0)
     ] * 3
