@@ -66,7 +66,7 @@ def test_it_is_charged_as_it_allocates_and_run_gives_the_peak(gpu):
 def test_each_kind_of_allocation_makes_an_idle_job_give_way(gpu, route):
     idle, job = start(gpu, "idle", 12 * GIB), start(gpu, "job")
     assert job.ask("take", route, 2 * GIB) == 0, job.said()
-    assert 0 < entry(gpu, "idle")["swapped_bytes"] < 3 * GIB
+    assert until(lambda: entry(gpu, "idle")["swapped_bytes"]) < 3 * GIB
     assert job.finish() == 0
     assert idle.ask("check") == 0
 

@@ -2,6 +2,7 @@
 #include "faults/calls.h"
 #include "support.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "swap/disk.h"
 
@@ -342,7 +343,11 @@ static void a_killed_job_leaves_nothing_though_its_child_lives(void **state)
     }
     int status;
     assert_int_equal(waitpid(job, &status, 0), job);
-    uint64_t after_bytes = free_bytes();
+    /* The file system may count the blocks as free only later. */
+    uint64_t after_bytes;
+    for (uint64_t deadline_ns = clock_now_ns() + 30 * SECOND;
+         (after_bytes = free_bytes()) + MIB < before_bytes && clock_now_ns() < deadline_ns;)
+        clock_sleep(10 * MILLISECOND);
     close(ends[0]);
     close(ends[1]);
     assert_true(WIFSIGNALED(status));
