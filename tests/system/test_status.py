@@ -119,17 +119,25 @@ def test_the_table_fits_80_columns_and_loses_nothing(cards):
     cards.enqueue("13G", "--gpu", 0, "--parkable", "--service", "--priority", 1000)
     cards.call("keep-free", "1G", "--gpu", 0)
     assert cards.client().ask("take alloc", 12 * GIB) == 0
-    (cards.folder / "faults").write_text("0")
-    card = cards.device(CARDS[0])
 
     def notes_of(entries):
         return [note for each in entries for note in each["notes"] + notes_of(each["nested"])]
 
-    notes = notes_of(card["leases"] + card["queue"])
+    def check_table():
+        card = cards.device(CARDS[0])
+        notes = notes_of(card["leases"] + card["queue"])
+        table = cards.call("status").stdout
+        assert max(map(columns, table.splitlines())) <= 80
+        assert table.replace("\n", "").isprintable()
+        for text in *names[:2], ODD_NAME_SHOWN, names[3], *(f"[{note}]" for note in notes):
+            assert squeezed(text) in squeezed(table)
+        return notes, table
+
+    notes, _ = check_table()
     assert max(map(len, notes)) > 70
-    table = until(lambda: "Fault" in (text := cards.call("status").stdout) and text)
-    assert max(map(columns, table.splitlines())) <= 80
-    assert table.replace("\n", "").isprintable()
-    for text in *names[:2], ODD_NAME_SHOWN, names[3], *(f"[{note}]" for note in notes):
-        assert squeezed(text) in squeezed(table)
+    (cards.folder / "faults").write_text("0")
+    # The waiter's note changes at its next look.
+    until(lambda: cards.device(CARDS[0])["queue"][0]["obstacle"] == "driver")
+    _, table = check_table()
+    assert "Fault" in table
     assert cards.call("status", env={"LC_ALL": "C"}).stdout.count("模") == table.count("模")
