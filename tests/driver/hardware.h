@@ -7,7 +7,8 @@
  *   FAKE_GPU_FAULTS        a file, read at each call. With a card's digit in it, NVML has lost that
  *                          card; with `c`, CUDA leaves it out too; with `n`, all of NVML fails;
  *                          with `s`, copies do not end, and add an `S`; with `m`, cuMemCreate
- * fails; with `x`, an exit adds an `X` and is slow, and any call meanwhile aborts
+ *                          fails; with `x`, an exit adds an `X` and is slow, and any call
+ *                          meanwhile aborts
  *   FAKE_GPU_LATE_FREE_MS  how long a dead process's memory stays in use
  *   FAKE_GPU_BUSY_MS       how long a new context is listed before its call returns, and a dead
  *                          process after its end
