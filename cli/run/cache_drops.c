@@ -78,7 +78,7 @@ bool cache_drops_order(cache_drops *self, client_list *clients, vrl_ledger *ledg
     EACH_CLIENT (each, clients)
         if (client_is_process(each) && each->said.has_cache)
             client_order(each, (control_message){.kind = CONTROL_DROP, .round_ns = patience_ns});
-    (void)clients_await(clients, 2 * patience_ns);
+    (void)clients_await(clients, (CONTROL_DROP_ROUNDS + 1) * patience_ns);
     /* The order has left the gates open. */
     EACH_CLIENT (each, clients)
         if (each->order == CONTROL_DROP)

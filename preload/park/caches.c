@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "control/protocol.h"
 #include "swap/captures.h"
 
 #include <pthread.h>
@@ -133,23 +134,47 @@ static void *drop(void *unused)
     return NULL;
 }
 
-/* False unless it has ended in time. */
-static bool run_task(enum task which, uint64_t timeout_ns)
+static void add_bytes(account *each, void *sum)
+{
+    *(uint64_t *)sum += each->tracked_bytes[CHARGE_LISTED];
+}
+
+static uint64_t held_bytes(void)
+{
+    uint64_t bytes = 0;
+    accounts_lock();
+    accounts_each(add_bytes, &bytes);
+    accounts_unlock();
+    return bytes;
+}
+
+/* False if it has neither ended nor freed anything. */
+static bool await_round(uint64_t round_ns)
+{
+    uint64_t before_bytes = held_bytes();
+    for (uint64_t end_ns = clock_now_ns() + round_ns; is_dropping && clock_now_ns() < end_ns;)
+        clock_sleep(POLL_NS);
+    return !is_dropping || held_bytes() < before_bytes;
+}
+
+/* False unless it has ended in time. A cache of many segments may take several rounds, which is
+ * still quicker than to copy them. */
+static bool run_task(enum task which, uint64_t round_ns)
 {
     if (captures_are_under_way() || atomic_exchange(&is_dropping, true))
         return false;
     task = which;
     if (!thread_start_detached("vramlet-caches", drop, NULL))
         return is_dropping = false;
-    for (uint64_t deadline_ns = clock_now_ns() + timeout_ns;
-         is_dropping && clock_now_ns() < deadline_ns;)
-        clock_sleep(POLL_NS);
+    for (unsigned round = 0; is_dropping && round < CONTROL_DROP_ROUNDS; round++)
+        if (!await_round(round_ns))
+            break;
     return !is_dropping;
 }
 
-void caches_drop(uint64_t timeout_ns)
+void caches_drop(uint64_t round_ns)
 {
-    (void)run_task(DROP_ALL, timeout_ns);
+    (void)run_task(DROP_ALL, round_ns);
 }
 
 bool parking_may_drop_caches(void)

@@ -13,7 +13,7 @@ VRL_API const cache_preload_calls *vramlet_cache_calls(void);
 bool caches_exist(void);
 
 /* For the control thread. The caches may still go after the time is up. */
-void caches_drop(uint64_t timeout_ns);
+void caches_drop(uint64_t round_ns);
 
 void caches_note_capture(void);
 void caches_reset_in_child(void);

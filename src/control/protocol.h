@@ -11,6 +11,8 @@
 #define CONTROL_TEXT_BYTES 616
 /* How long a process may take to bring its work to rest. */
 #define CONTROL_REST_NS (5 * SECOND)
+/* A process waits for its caches for up to this many rounds, as long as each frees memory. */
+#define CONTROL_DROP_ROUNDS 5
 
 typedef enum control_kind {
     CONTROL_NONE,
@@ -29,7 +31,7 @@ typedef enum control_kind {
     CONTROL_MOVE,    /* move those, and be parked */
     CONTROL_FILL,    /* while the job's wake is chosen, bring back what there is room for */
     CONTROL_REST,    /* one round of CONTROL_SHUT's wait; if it fails, calls are still held back */
-    CONTROL_DROP     /* have the program give its caches back, and wait up to `round_ns` for that */
+    CONTROL_DROP     /* have the program give its caches back, and wait in rounds of `round_ns` */
 } control_kind;
 
 typedef struct control_card {

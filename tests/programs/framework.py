@@ -11,7 +11,7 @@ cuda = ctypes.CDLL("libcuda.so.1")
 allocator = ctypes.CDLL(sys.argv[2])
 allocator.allocate.restype = ctypes.c_uint64
 lock = threading.RLock()
-live, cached, pools, slowness = [], [], [], []
+live, cached, pools, slowness, free_ms = [], [], [], [], [0]
 counts = dict.fromkeys(("refusals", "drops"), 0)
 
 
@@ -27,6 +27,7 @@ def empty_cache():
             threading.Event().wait(slowness.pop())
             print("ended", flush=True)
         while cached:
+            threading.Event().wait(free_ms[-1] / 1000)
             assert cuda.cuMemFree_v2(ctypes.c_uint64(cached.pop())) == 0
 
 
@@ -86,6 +87,7 @@ VERBS = {
     "check": check,
     "free": lambda: cached.append(live.pop()),
     "slow": slowness.append,
+    "slow_frees": free_ms.append,
     "pool": lambda: pools.append(MemPool()),
     "spin": lambda: threading.Thread(target=spin, daemon=True).start(),
     "refusals": lambda: counts["refusals"],

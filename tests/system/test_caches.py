@@ -46,6 +46,24 @@ def test_an_idle_program_gives_up_its_cache_and_nobody_is_swapped(gpu, kind):
     assert (notebook.ask("check"), notebook.finish()) == (0, 0)
 
 
+def test_a_cache_that_goes_slowly_is_not_copied_meanwhile(gpu):
+    """As PyTorch's expandable segments do, 20 MiB at a time."""
+    notebook = start_framework(gpu, "notebook")
+    assert [notebook.ask("take", 256 * MIB) for _ in range(36)] == [0] * 36
+    assert [notebook.ask("free") for _ in range(32)] == [0] * 32
+    assert notebook.ask("slow_frees", 70) == 0
+    await_entry(gpu, "notebook", notes=["idle, no size"])
+    assert gpu.run("11G").returncode == 0
+    assert is_untouched(gpu, "notebook")
+
+
+def test_a_cache_that_does_not_go_is_copied(gpu):
+    notebook = with_cache(gpu, "notebook", "torch")
+    assert notebook.ask("slow", 600) == 0
+    assert gpu.run("10G").returncode == 0
+    assert entry(gpu, "notebook")["swapped_bytes"] > 0
+
+
 @KINDS
 def test_a_program_does_not_shut_python_down_while_its_cache_is_dropped(gpu, kind):
     """Inside the real PyTorch, that would abort it."""
