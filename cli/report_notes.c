@@ -149,6 +149,10 @@ static void note_cards(json_t **notes, const listing_detail *detail)
 
 static void note_lost_time(json_t **notes, const vrl_reservation *entry)
 {
+    if (!entry->switch_count) {
+        note(notes, "paused %s in all", DURATION_TEXT(entry->paused_ns));
+        return;
+    }
     note(notes, "paused %s in all, %s of it in %" PRIu64 " switch%s",
          DURATION_TEXT(entry->paused_ns), DURATION_TEXT(entry->switching_ns), entry->switch_count,
          entry->switch_count == 1 ? "" : "es");

@@ -75,6 +75,21 @@ def test_every_view_shows_who_has_the_turn_and_who_waits_for_it(gpu):
     assert 'obstacle="turn"} 1\n' in metrics and "vramlet_task_switching_seconds_total{" in metrics
 
 
+def test_a_pause_is_shown_with_its_switches_if_it_had_any(gpu):
+    holder = gpu.hold("10G")
+    job = start(gpu, "job", GIB)
+    job.tell("take", "alloc", 8 * GIB)
+
+    def pauses():
+        return [each for each in entry(gpu, "job")["notes"] if " in all" in each]
+
+    assert re.fullmatch(r"paused \S+ in all", until(pauses)[0])
+    assert (holder.finish(), job.line()) == (0, "0")
+    order(gpu, "park", "job")
+    order(gpu, "wake", "job")
+    until(lambda: re.fullmatch(r"paused \S+ in all, \S+ of it in 1 switch", pauses()[0]))
+
+
 def test_a_woken_server_of_higher_priority_answers_and_the_training_goes_on_between(gpu):
     gpu.settle(LONG_TURNS)
     server = start(gpu, "server", LARGE, "--priority", 1, "--service")
