@@ -157,8 +157,8 @@ static bool await_round(uint64_t round_ns)
     return !is_dropping || held_bytes() < before_bytes;
 }
 
-/* False unless it has ended in time. A cache of many segments may take several rounds, which is
- * still quicker than to copy them. */
+/* False unless it has ended in time. A cache of many segments may take several rounds, and a swap
+ * meanwhile would copy what is left of it. */
 static bool run_task(enum task which, uint64_t round_ns)
 {
     if (captures_are_under_way() || atomic_exchange(&is_dropping, true))

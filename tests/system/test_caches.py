@@ -47,7 +47,7 @@ def test_an_idle_program_gives_up_its_cache_and_nobody_is_swapped(gpu, kind):
 
 
 def test_a_cache_that_goes_slowly_is_not_copied_meanwhile(gpu):
-    """As PyTorch's expandable segments do, 20 MiB at a time."""
+    """PyTorch frees expandable segments one by one, which can take seconds."""
     notebook = start_framework(gpu, "notebook")
     assert [notebook.ask("take", 256 * MIB) for _ in range(36)] == [0] * 36
     assert [notebook.ask("free") for _ in range(32)] == [0] * 32
